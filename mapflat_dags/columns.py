@@ -11,7 +11,8 @@ import numpy as np
 from mapflat.kernel.columns import FlatTable
 from mapflat.kernel.json_writer import to_json
 from mapflat.output.flat_dataset import FlatDataset
-from mapflat.output.flat_file import FlatFile, read_column
+from mapflat.output.flat_file import FlatFile
+from mapflat.output.segment import read_column
 from mapflat.parquet import vector as vec
 from mapflat.parquet.schema import Node
 from mapflat.text import printable

@@ -40,6 +40,11 @@ def nested_digest(values: Vector, node: Node, row_weights: Array) -> int:
     return total % _MODULUS
 
 
+def combined(digests: dict[str, int]) -> int:
+    """One digest for several top-level columns, from that of each."""
+    return sum(hashing.name_weight(name, -1) * own for name, own in digests.items()) % _MODULUS
+
+
 def _leaf_values(values: Vector) -> int:
     return max(map(_leaf_values, values.children), default=values.length)
 
@@ -108,10 +113,21 @@ class FlatDigest:
         self._total = int(self._weights.sum())
 
     def of(self, branch: Branch) -> int:
-        fixed, per_parent, _ = (
-            self._whole([branch], [1], 0) if branch.whole else self._parts(branch, 0)
-        )
-        return (fixed + per_parent * self._total) % _MODULUS
+        return self._at_top([branch], [1]) % _MODULUS
+
+    def of_all(self, branches: list[Branch]) -> int:
+        """What `combined` makes of their digests. That lets like columns be taken together."""
+        row = Branch((), Node("", "struct"), children=branches)
+        return sum(itertools.starmap(self._at_top, self._runs(row, -1))) % _MODULUS
+
+    def _at_top(self, run: list[Branch], steps: list[int]) -> int:
+        fixed, per_parent, _ = self._run(run, steps, 0)
+        return fixed + per_parent * self._total
+
+    def _run(self, run: list[Branch], steps: list[int], depth: int) -> _Sum:
+        if run[0].whole:
+            return self._whole(run, steps, depth)
+        return _times(steps[0], self._parts(run[0], depth))
 
     def _weighed(
         self, columns: list[FlatColumn], node: Node, steps: list[int], depth: int
@@ -152,10 +168,7 @@ class FlatDigest:
         content = per_self = 0
         filled: Mask | None = np.zeros(self._rows, np.bool_)
         for run, steps in self._runs(branch, depth):
-            if run[0].whole:
-                found = self._whole(run, steps, depth + 1)
-            else:
-                found = _times(steps[0], self._parts(run[0], depth + 1))
+            found = self._run(run, steps, depth + 1)
             content += found.fixed
             per_self += found.per_parent
             filled = _either(filled, found.filled)
@@ -167,9 +180,9 @@ class FlatDigest:
         return self._with_blanks(branch, content, per_self, weight, filled)
 
     def _runs(self, branch: Branch, depth: int) -> Iterator[tuple[list[Branch], list[int]]]:
-        """The children with the weights of their steps. Like columns of numbers come together."""
+        """The children with the weights of their steps. Like columns come together."""
         pairs = zip(branch.children, _step_weights(branch, depth), strict=True)
-        for _, alike in itertools.groupby(pairs, lambda pair: _likeness(pair[0])):
+        for _, alike in itertools.groupby(pairs, lambda pair: _likeness(pair[0], self._rows)):
             while run := list(itertools.islice(alike, max(_CELLS_AT_ONCE // self._rows, 1))):
                 yield [child for child, _ in run], [step for _, step in run]
 
@@ -194,14 +207,13 @@ class FlatDigest:
         return int(self._weights.compress(true).sum())
 
 
-def _likeness(branch: Branch) -> object:
-    fixed_width = branch.node.scalar.physical != Physical.BYTE_ARRAY
-    alone = len(branch.columns) == 1 and "value" in branch.columns
-    return (
-        (id(branch.node), branch.blank)
-        if alone and fixed_width and not branch.columns["value"].stored
-        else id(branch)
-    )
+def _likeness(branch: Branch, rows: int) -> object:
+    scalar, column = branch.node.scalar, branch.columns.get("value")
+    # In a large row group, each column of strings has a dictionary of its own.
+    joinable = scalar.physical != Physical.BYTE_ARRAY or rows < vec.SMALL_GROUP
+    if joinable and column and len(branch.columns) == 1 and not column.stored:
+        return scalar, branch.blank, branch.node.required and len(branch.path) == 1
+    return id(branch)
 
 
 def _is_mostly_true(mask: Mask) -> bool:

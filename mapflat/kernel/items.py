@@ -7,11 +7,11 @@ from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from mapflat.kernel import literals
 from mapflat.kernel.level import Grid, Level, Scatter
 from mapflat.kernel.paths import Path, Step
+from mapflat.parquet import compute
 from mapflat.parquet import vector as vec
 from mapflat.parquet.schema import Node
 from mapflat.parquet.vector import Array, Mask, Vector
@@ -62,7 +62,7 @@ class Items:
         if parents * self._steps <= max(len(codes), 1 << 16):
             self._pairs = np.arange(parents * self._steps)
         else:
-            encoded = pc.call_function("dictionary_encode", [vec.arrow(codes.astype(np.int64))])
+            encoded = compute.call("dictionary_encode", vec.arrow(codes.astype(np.int64)))
             self._pairs = vec.numbers(encoded.dictionary, np.int64)
             codes = vec.numbers(encoded.indices, np.int32)
         self._numbers = codes
@@ -94,7 +94,7 @@ class Items:
             return self.used[:0]
         wanted = vec.string_array([str(path[-1]).encode() for path in paths])
         texts = self._texts(self._pairs.take(self.used) % self._steps)
-        near = self.used[vec.numbers(pc.is_in(texts, wanted), np.bool_)]
+        near = self.used[vec.numbers(compute.is_in(texts, wanted), np.bool_)]
         return near[np.array([path in paths for path in self.paths(near)], np.bool_)]
 
     def level(self, numbers: Array, paths: list[Path]) -> tuple[Level, Mask | None]:

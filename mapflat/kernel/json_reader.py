@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from msgspec.structs import replace
 
 from mapflat import duck
 from mapflat.errors import damaged
 from mapflat.kernel import literals
+from mapflat.parquet import compute
 from mapflat.parquet import vector as vec
 from mapflat.parquet.schema import Node
 from mapflat.parquet.vector import Array, Mask, Vector
@@ -33,7 +33,7 @@ def _first_bytes(texts: pa.Array) -> Array:
 
 
 def _matches(texts: pa.Array, pattern: str) -> Mask:
-    return vec.numbers(pc.match_substring_regex(texts, pattern), np.bool_)
+    return vec.numbers(compute.match("substring_regex", texts, pattern), np.bool_)
 
 
 def _where(texts: pa.Array, mask: Mask) -> pa.Array:
@@ -102,7 +102,7 @@ class JsonReader:
         if not quoted.any():
             return texts
         if quoted.all() and not (vec.string_parts(texts)[1] == ord("\\")).any():
-            return pc.binary_slice(texts, 1, -1)
+            return compute.trimmed(texts)
         return self._select("j ->> '$'", texts)[0].view(pa.large_binary())
 
     def _union(self, texts: pa.Array, node: Node) -> Vector:

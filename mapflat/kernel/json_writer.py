@@ -6,9 +6,9 @@ import json
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from mapflat.kernel import literals
+from mapflat.parquet import compute
 from mapflat.parquet import vector as vec
 from mapflat.parquet.adapt import as_numbers
 from mapflat.parquet.schema import Node
@@ -22,7 +22,7 @@ def _text(text: str) -> pa.Scalar:
 
 def _joined(*pieces: str | pa.Array) -> pa.Array:
     arguments = [_text(piece) if isinstance(piece, str) else piece for piece in (*pieces, "")]
-    return pc.call_function("binary_join_element_wise", arguments)
+    return compute.call("binary_join_element_wise", *arguments)
 
 
 def to_json(values: Vector, node: Node) -> pa.LargeBinaryArray:
@@ -36,7 +36,9 @@ def to_json(values: Vector, node: Node) -> pa.LargeBinaryArray:
     else:
         texts = _collection(values, node)
     return (
-        texts if values.valid is None else pc.if_else(vec.arrow(values.valid), texts, _text("null"))
+        texts
+        if values.valid is None
+        else compute.call("if_else", vec.arrow(values.valid), texts, _text("null"))
     )
 
 
@@ -59,7 +61,7 @@ def _collection(values: Vector, node: Node) -> pa.Array:
         items = _joined('"', keys, '":', to_json(values.children[1], node.item))
         opening, closing = "{}"
     lists = pa.LargeListArray.from_arrays(vec.arrow(values.data), items)
-    return _joined(opening, pc.call_function("binary_join", [lists, _text(",")]), closing)
+    return _joined(opening, compute.call("binary_join", lists, _text(",")), closing)
 
 
 def _union(values: Vector, node: Node) -> pa.Array:
@@ -76,7 +78,7 @@ def _leaf(leaf: Vector, scalar: Scalar) -> pa.Array:
     if not literals.is_number(scalar):
         return _joined('"', texts, '"')
     if scalar.kind == "float" and not (finite := np.isfinite(as_numbers(leaf.data, scalar))).all():
-        return pc.if_else(vec.arrow(finite), texts, _joined('"', texts, '"'))
+        return compute.call("if_else", vec.arrow(finite), texts, _joined('"', texts, '"'))
     return texts
 
 
@@ -88,5 +90,5 @@ def _escaped(leaf: Vector, scalar: Scalar) -> pa.Array:
     special = content[(content < 0x20) | (content == ord('"')) | (content == ord("\\"))]
     # Backslashes sort last and so go first, before the other escapes add their own.
     for byte in np.unique(special)[::-1].tolist():
-        texts = pc.replace_substring(texts, bytes([byte]), json.dumps(chr(byte))[1:-1])
+        texts = compute.replace("substring", texts, chr(byte), json.dumps(chr(byte))[1:-1])
     return texts

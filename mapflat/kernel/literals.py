@@ -6,10 +6,9 @@ import binascii
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from mapflat.errors import RefusedError, damaged
-from mapflat.parquet import decimals
+from mapflat.parquet import compute, decimals
 from mapflat.parquet import vector as vec
 from mapflat.parquet.adapt import as_numbers
 from mapflat.parquet.types import MAX_ARROW_PRECISION, TEXT_KINDS, Scalar
@@ -17,12 +16,12 @@ from mapflat.parquet.vector import Array, Vector
 from mapflat.parquet.wire import Physical
 
 _NUMBERS = ("bool", "int", "uint", "time", "float")
-_FLOAT_WORDS = {b"nan": b"NaN", b"inf": b"Infinity", b"-inf": b"-Infinity"}
+_FLOAT_WORDS = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
 
 
 def as_utf8(texts: pa.Array) -> pa.Array:
     try:
-        return texts.cast(pa.large_string())
+        return compute.cast(texts, pa.large_string())
     except pa.ArrowInvalid:
         raise RefusedError(
             "a string that must become a name or JSON is not UTF-8",
@@ -53,7 +52,7 @@ def distinct_keys(keys: Vector, scalar: Scalar) -> tuple[Array, Vector]:
         return keys.data, vec.pooled(keys.pool)
     data = one_nan(keys.data, scalar)
     bits = data.view(f"i{data.itemsize}") if data.dtype.kind == "f" else data
-    encoded = pc.call_function("dictionary_encode", [vec.arrow(bits)])
+    encoded = compute.call("dictionary_encode", vec.arrow(bits))
     distinct = vec.numbers(encoded.dictionary, data.dtype)
     return vec.numbers(encoded.indices, np.int32), vec.fixed(distinct)
 
@@ -79,19 +78,19 @@ def to_text(leaf: Vector, scalar: Scalar) -> pa.LargeBinaryArray:
         return vec.string_array(iso.astype("S").tolist())
     else:
         return _hex(leaf)
-    return values.cast(pa.large_string()).view(pa.large_binary())
+    return compute.cast(values, pa.large_string()).view(pa.large_binary())
 
 
 def _float_text(floats: Array) -> pa.LargeBinaryArray:
     floats = floats.astype(np.float32) if floats.itemsize == 2 else floats
-    texts = vec.arrow(floats).cast(pa.large_string()).view(pa.large_binary())
+    texts = compute.cast(vec.arrow(floats), pa.large_string()).view(pa.large_binary())
     with np.errstate(invalid="ignore"):
         whole = floats == np.trunc(floats)
     if whole.any():  # without its point, -0.0 would be read as the integer 0
-        texts = pc.replace_substring_regex(texts, r"^(-?\d+)$", r"\1.0")
+        texts = compute.replace("substring_regex", texts, r"^(-?\d+)$", r"\1.0")
     if not np.isfinite(floats).all():
         for word, standard in _FLOAT_WORDS.items():
-            texts = pc.replace_substring_regex(texts, b"^" + word + b"$", standard)
+            texts = compute.replace("substring_regex", texts, f"^{word}$", standard)
     return texts
 
 
@@ -113,12 +112,12 @@ def from_text(texts: pa.LargeBinaryArray, scalar: Scalar) -> Vector:
     if scalar.kind in _NUMBERS or scalar.kind == "null":
         kind = as_numbers(np.zeros(0, dtype), scalar).dtype
         parsed = np.dtype(np.float32) if kind == np.float16 else kind
-        values = vec.numbers(utf8.cast(pa.from_numpy_dtype(parsed)), parsed)
+        values = vec.numbers(compute.cast(utf8, pa.from_numpy_dtype(parsed)), parsed)
         return vec.fixed(values.astype(kind, copy=False).view(dtype))
     if _is_plain_decimal(scalar):
         return vec.fixed(decimals.from_arrow(utf8, scalar))
     if scalar.kind in ("date", "timestamp"):
-        iso = pc.ascii_rtrim(utf8, "Z").to_pylist()
+        iso = [text.rstrip("Z") for text in utf8.to_pylist()]
         return vec.fixed(np.array(iso, f"M8[{scalar.unit or 'D'}]").view(np.int64).astype(dtype))
     offsets, digits = vec.string_parts(texts)
     content = binascii.unhexlify(digits.tobytes())

@@ -15,10 +15,12 @@ from mapflat.kernel.rebuild import Rebuilder, unparsed, unparsed_node
 from mapflat.lake.files import partition_values
 from mapflat.output import column_map
 from mapflat.output.flat_dataset import FlatDataset
-from mapflat.output.flat_file import FlatFile, Segment
+from mapflat.output.flat_file import FlatFile
+from mapflat.output.segment import Segment
 from mapflat.parquet import arrow_types, types
 from mapflat.parquet import vector as vec
 from mapflat.parquet.encoder import Cells, Encoder
+from mapflat.parquet.footer import OutputSchema
 from mapflat.parquet.nested_encoder import encode_field
 from mapflat.parquet.schema import Node
 from mapflat.parquet.vector import Vector
@@ -49,7 +51,7 @@ def unflatten(
             for group, count in enumerate(segment.row_groups):
                 writer.add_row_group(count, nester.chunks(segment, group))
                 rows += count
-        writer.finish(nester.fields, _footer_keys(flat.first_file(), nester.fields))
+        writer.finish(OutputSchema(nester.fields), _footer_keys(flat.first_file(), nester.fields))
     return rows
 
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from mapflat.errors import damaged
 from mapflat.parquet import wire
-from mapflat.parquet.footer import encode_footer
+from mapflat.parquet.footer import OutputSchema
 from mapflat.parquet.schema import Node, Place
 
 KEY = b"ARROW:schema"
@@ -64,7 +64,7 @@ def footer_keys(fields: Sequence[Node], types: ArrowTypes) -> dict[bytes, bytes]
         return {}
     import pyarrow.parquet as pq
 
-    bare = pa.BufferReader(wire.MAGIC + encode_footer(fields, [], {}))
+    bare = pa.BufferReader(wire.MAGIC + OutputSchema(fields).footer([], {}))
     plain = pq.ParquetFile(bare, arrow_extensions_enabled=False).schema_arrow
     schema = pa.schema(_restored(pa.struct(plain), (), types))
     return {KEY: base64.b64encode(schema.serialize().to_pybytes())}

@@ -103,7 +103,7 @@ class FooterReader:
         known = next((s for s in self._schemas if raw.startswith(s.prefix)), None)
         if known is None:
             with _decoding():
-                known = _parse_schema(raw)
+                known = parse_schema(raw)
             _recent_schemas.append(known)
             self._schemas = [known, *self._schemas[:15]]
         return Footer(known, raw[len(known.prefix) :])
@@ -127,7 +127,7 @@ def _footer_size(tail: bytes, file_size: int) -> int:
     return size
 
 
-def _parse_schema(raw: bytes) -> FileSchema:
+def parse_schema(raw: bytes) -> FileSchema:
     decoder = wire.Decoder(raw)
     if not decoder.seek_field(_SCHEMA_FIELD):
         raise damaged("its footer has no schema")
@@ -165,22 +165,24 @@ def framed(footer: bytes) -> bytes:
     return b"".join((footer, len(footer).to_bytes(4, "little"), wire.MAGIC))
 
 
-def encode_footer(
-    fields: Sequence[Node], row_groups: list[wire.RowGroup], keys: Mapping[bytes, bytes]
-) -> bytes:
-    elements = [wire.SchemaElement(name="schema", num_children=len(fields))]
-    elements += [element for field in fields for element in schema.elements_of(field)]
-    leaves = sum(element.type is not None for element in elements)
-    rest = encode_after_schema(
-        wire.FileMetaData(
+class OutputSchema:
+    """A schema to write, encoded once however many files have it."""
+
+    def __init__(self, fields: Sequence[Node]) -> None:
+        elements = [wire.SchemaElement(name="schema", num_children=len(fields))]
+        elements += [element for field in fields for element in schema.elements_of(field)]
+        self._leaves = sum(element.type is not None for element in elements)
+        self._prefix = encode_schema(elements)
+
+    def footer(self, row_groups: list[wire.RowGroup], keys: Mapping[bytes, bytes]) -> bytes:
+        meta = wire.FileMetaData(
             keys=[wire.KeyValue(key, value) for key, value in keys.items()],
             created_by=CREATED_BY,
-            column_orders=[wire.ColumnOrder(wire.Empty())] * leaves,
+            column_orders=[wire.ColumnOrder(wire.Empty())] * self._leaves,
             num_rows=sum(group.num_rows for group in row_groups),
             row_groups=row_groups,
         )
-    )
-    return framed(encode_schema(elements) + rest)
+        return framed(self._prefix + encode_after_schema(meta))
 
 
 def encode_after_schema(meta: wire.FileMetaData | wire.FileOutline) -> bytes:

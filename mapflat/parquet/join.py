@@ -1,4 +1,4 @@
-"""Tiny row groups of many files as one file in memory.
+"""Tiny row groups of many files, or tiny chunks of many columns, as one file in memory.
 
 Setting up a reader for each column costs pyarrow more than decoding a tiny chunk does, and for
 one file it does so once.
@@ -6,15 +6,27 @@ one file it does so once.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from msgspec.structs import astuple
+
 from mapflat.errors import damaged
 from mapflat.parquet import wire
-from mapflat.parquet.footer import FileSchema, Footer, encode_after_schema
+from mapflat.parquet.footer import (
+    CREATED_BY,
+    FileSchema,
+    Footer,
+    OutputSchema,
+    encode_after_schema,
+    parse_schema,
+)
+from mapflat.parquet.schema import Node
 
 # parquet-mr before 1.2.9 left a page header out of a chunk's size, so readers read on a little.
 _OVERRUN = 100
+_PLACE_FIELDS = len(wire.ChunkPlace.__struct_fields__)
 
 
 @dataclass(frozen=True)
@@ -47,3 +59,21 @@ def join(excerpts: Sequence[Excerpt], schema: FileSchema, writer: bytes) -> tupl
     outline = wire.FileOutline(created_by=writer, row_groups=[each.group for each in excerpts])
     data = b"".join([wire.MAGIC, *(excerpt.data for excerpt in excerpts)])
     return data, Footer(schema, encode_after_schema(outline))
+
+
+def stack(chunks: Sequence[tuple[wire.ChunkPlace, memoryview]], leaf: Node) -> tuple[bytes, Footer]:
+    """The bytes and footer of a file of one flat column, with each chunk as a row group."""
+    groups, position = [], len(wire.MAGIC)
+    for chunk, data in chunks:
+        moved = wire.ChunkOutline(*astuple(chunk)[:_PLACE_FIELDS])
+        moved.move_to(position)
+        groups.append(wire.GroupOutline([wire.ColumnOutline(moved)], chunk.num_values))
+        position += len(data)
+    outline = wire.FileOutline(created_by=CREATED_BY, row_groups=groups)
+    whole = b"".join([wire.MAGIC, *(data for _, data in chunks)])
+    return whole, Footer(_schema_of(leaf), encode_after_schema(outline))
+
+
+@functools.lru_cache(maxsize=64)
+def _schema_of(leaf: Node) -> FileSchema:
+    return parse_schema(OutputSchema([leaf]).footer([], {}))

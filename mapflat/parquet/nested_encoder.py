@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Sequence
+
 import pyarrow as pa
 
 from mapflat.parquet import vector as vec
@@ -12,13 +15,28 @@ from mapflat.parquet.schema import Node
 from mapflat.parquet.vector import Vector
 
 
-def encode_field(encoder: Encoder, cells: Cells, field: Node) -> list[Chunk]:
-    """A chunk for each leaf of a top-level field, flat or not."""
+def encode_field(
+    encoder: Encoder, cells: Cells, field: Node, cuts: Sequence[int] = ()
+) -> list[Chunk]:
+    """A chunk for each leaf of a top-level field, flat or not.
+
+    With several `cuts`, those of one run of that many rows after another.
+    """
     if field.kind == "leaf":
-        return [encoder.encode(cells, field)]
+        cut = len(cuts) > 1
+        return encoder.encode_cut(cells, field, cuts) if cut else [encoder.encode(cells, field)]
+    values = vec.spread(cells.values, field, cells.present)
+    if len(cuts) < 2:
+        return _encode_nested(values, field)
+    edges = itertools.pairwise(itertools.accumulate(cuts, initial=0))
+    runs = (vec.sliced(values, field, start, end) for start, end in edges)
+    return [chunk for run in runs for chunk in _encode_nested(run, field)]
+
+
+def _encode_nested(values: Vector, field: Node) -> list[Chunk]:
     import pyarrow.parquet as pq  # slow to import, and most runs have no use for it
 
-    array = _to_arrow(vec.spread(cells.values, field, cells.present), field)
+    array = _to_arrow(values, field)
     sink = pa.BufferOutputStream()
     pq.write_table(
         pa.Table.from_arrays([array], schema=pa.schema([_field(field, array)])),

@@ -64,7 +64,7 @@ def _physical(stored: Stored, name: str, *, wrapper: bool = False) -> list[wire.
     return [head, *_physical(middle, "list" if wraps else "array", wrapper=wraps)]
 
 
-@functools.lru_cache(maxsize=4)
+@functools.lru_cache(maxsize=16)
 def _physical_prefix(schema: FileSchema) -> bytes:
     columns = schema.stored.children
     elements = [element for n, c in enumerate(columns) for element in _physical(c, str(n))]

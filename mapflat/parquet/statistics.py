@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from mapflat.parquet import compute
 from mapflat.parquet import vector as vec
 from mapflat.parquet.adapt import as_numbers
 from mapflat.parquet.types import Scalar
@@ -17,15 +17,23 @@ Bounds = tuple[bytes, bytes] | tuple[None, None]
 
 UNKNOWN: Bounds = (None, None)
 _LONGEST = 64
+_FEW_STRINGS = 128
 _UNORDERED = ("interval", "other", "null")
 
 
 def string_bounds(strings: pa.Array, scalar: Scalar) -> Bounds:
-    if scalar.kind in _UNORDERED or not len(strings):
+    if not len(strings):
         return UNKNOWN
-    found = pc.call_function("min_max", [strings])
-    least, greatest = found[0].as_py(), found[1].as_py()
-    return (least, greatest) if max(len(least), len(greatest)) <= _LONGEST else UNKNOWN
+    if len(strings) < _FEW_STRINGS:
+        return as_bounds(min(listed := strings.to_pylist()), max(listed), scalar)
+    found = compute.call("min_max", strings)
+    return as_bounds(found[0].as_py(), found[1].as_py(), scalar)
+
+
+def as_bounds(least: bytes, greatest: bytes, scalar: Scalar) -> Bounds:
+    """The least and greatest string, unless they say nothing or would bloat the footer."""
+    useful = scalar.kind not in _UNORDERED and max(len(least), len(greatest)) <= _LONGEST
+    return (least, greatest) if useful else UNKNOWN
 
 
 def fixed_bounds(data: Array, scalar: Scalar) -> Bounds:

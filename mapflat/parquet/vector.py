@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from msgspec import Struct
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
+from mapflat.parquet import compute
 from mapflat.parquet.schema import Node
 from mapflat.parquet.types import Scalar
 from mapflat.parquet.wire import Physical
@@ -20,8 +20,9 @@ from mapflat.parquet.wire import Physical
 Array = NDArray[Any]
 Mask = NDArray[np.bool_]
 
+# With fewer rows, a column costs more in calls than in work, so like ones are handled together.
+SMALL_GROUP = 4096
 NOTHING: Array = np.zeros(0, np.int32)
-_UNCHECKED = pc.TakeOptions(boundscheck=False)
 _DTYPES = {
     Physical.BOOLEAN: "?",
     Physical.INT32: "<i4",
@@ -99,10 +100,7 @@ def gather(table: Array, positions: Array, *, trusted: bool = True) -> Array:
     """`table[positions]`. Unlike numpy, Arrow needs no 64-bit copy of the positions."""
     if len(positions) < 16_384 or table.dtype.kind == "b":
         return table.take(positions)
-    taken = pc.call_function(
-        "array_take", [arrow(table), arrow(positions)], _UNCHECKED if trusted else None
-    )
-    return numbers(taken, table.dtype)
+    return numbers(compute.take(arrow(table), arrow(positions), trusted=trusted), table.dtype)
 
 
 def is_periodic(data: Array, period: int) -> bool:
@@ -197,14 +195,14 @@ def string_parts(strings: pa.Array) -> tuple[Array, Array]:
 
 
 def take_strings(pool: pa.Array, positions: Array) -> pa.Array:
-    return pc.call_function("array_take", [pool, arrow(positions)])
+    return compute.take(pool, arrow(positions))
 
 
 def deduplicated(leaf: Vector) -> Vector:
     """The same byte strings over a pool that holds each once."""
     if leaf.distinct:
         return leaf
-    encoded = pc.call_function("dictionary_encode", [leaf.pool])
+    encoded = compute.call("dictionary_encode", leaf.pool)
     codes = gather(numbers(encoded.indices, np.int32), leaf.data)
     return Vector(leaf.length, leaf.valid, codes, pool=encoded.dictionary, distinct=True)
 

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from threading import Thread
 
 from msgspec.structs import replace
 
 from mapflat.parquet import wire
-from mapflat.parquet.footer import encode_footer
-from mapflat.parquet.schema import Node
+from mapflat.parquet.footer import OutputSchema
 from mapflat.storage import Writable
 
 # A chunk, its bytes, and the name of the top-level field that it belongs to.
@@ -60,8 +59,8 @@ class FileWriter:
         group.size = end - start
         self._groups.append(group)
 
-    def finish(self, fields: Sequence[Node], keys: Mapping[bytes, bytes]) -> str:
+    def finish(self, schema: OutputSchema, keys: Mapping[bytes, bytes]) -> str:
         """Write the footer, and give the file's SHA-256."""
-        self._write([encode_footer(fields, self._groups, keys)])
+        self._write([schema.footer(self._groups, keys)])
         self._write([])  # waits for the hash
         return self._hash.hexdigest()

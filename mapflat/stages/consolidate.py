@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import msgspec
@@ -19,6 +20,7 @@ from mapflat.output.column_map import ColumnMap
 from mapflat.parquet import arrow_types
 from mapflat.parquet import vector as vec
 from mapflat.parquet.encoder import Cells, Encoder
+from mapflat.parquet.footer import OutputSchema
 from mapflat.parquet.nested_encoder import encode_field
 from mapflat.parquet.schema import Node
 from mapflat.parquet.writer import FileWriter, Placed
@@ -26,35 +28,14 @@ from mapflat.stages.convert import Converted
 from mapflat.stages.discover import SourceSchema
 from mapflat.stages.folders import Folder, plan_folders
 from mapflat.stages.job import Job
-from mapflat.stages.piece import ChunkIndex, Chunks, ColumnKey, GroupIndex, GroupKey, GroupSummary
+from mapflat.stages.piece import ChunkIndex, ColumnKey, GroupIndex
+from mapflat.stages.segments import RowGroup, SegmentPlan, plan_segments
 from mapflat.state.records import OutputFile
 from mapflat.state.store import Store
 from mapflat.storage import Location
 from mapflat.storage.ranges import RangeFile
 
-# Keeps a footer near 20 MB. Readers refuse 100 MB, and take ten times its size to parse one.
-MAX_CHUNKS_PER_FILE = 200_000
-
-
-class RowGroup(Struct, frozen=True):
-    key: GroupKey
-    pieces: tuple[Chunks, ...]
-    first_row: int
-    summary: GroupSummary
-
-
-class SegmentPlan(Struct, frozen=True):
-    """The rows that go to one file, in each of a table's folders."""
-
-    table: str
-    number: int
-    partition: str
-    path: str
-    groups: tuple[RowGroup, ...]
-
-    @property
-    def size(self) -> int:
-        return sum(group.summary.size for group in self.groups)
+_WRITERS = 4
 
 
 class Consolidated(Struct, frozen=True):
@@ -74,7 +55,7 @@ class _FileTask:
     staging: Location
     home: Location
     segment: SegmentPlan
-    column_map: ColumnMap
+    column_map: ColumnMap  # less what differs from file to file
     keys: dict[bytes, bytes]
     durable: bool
 
@@ -99,17 +80,18 @@ def consolidate(
     for table, own in itertools.groupby(folders, lambda folder: folder.table.name):
         splits = list(own)
         width = max(len(folder.table.columns) for folder in splits)
-        plans = list(_segments(converted, table, width, size_in_bytes(settings.max_file_size)))
+        plans = list(plan_segments(converted, table, width, size_in_bytes(settings.max_file_size)))
         segments += plans
+        count = sum(len(plan.files) for plan in plans)
         for folder, plan in itertools.product(splits, plans):
             described = ColumnMap(
                 dataset=name,
                 version=version,
                 folders={each.suffix: each.table.name for each in folders},
                 suffix=folder.suffix,
-                number=plan.number,
-                files=len(plans),
-                partition=plan.partition,
+                number=0,
+                files=count,
+                partition="",
                 partition_keys=() if settings.fold_partitions else source.partition_keys,
                 version_key=settings.version_key,
                 dropped=(*source.dropped, *(f"keys of {c}" for c in converted.dropped_entries)),
@@ -124,52 +106,36 @@ def consolidate(
     files: list[OutputFile] = []
     done, total = 0, sum(task.segment.size for task in tasks)
     job.report("consolidate", 0, total)
-    for file, task in zip(job.runner.map(_write_file, tasks), tasks, strict=True):
-        files.append(file)
+    for written, task in zip(job.runner.map(_write_files, tasks), tasks, strict=True):
+        files += written
         job.report("consolidate", done := done + task.segment.size, total)
     return Consolidated(version, folders, homes, segments, tuple(files), new_names)
 
 
-def _segments(converted: Converted, table: str, width: int, max_size: int) -> Iterator[SegmentPlan]:
-    numbers, row = itertools.count(), 0
-    in_folder: dict[str, Iterator[int]] = {}
-    for partition, bands in itertools.groupby(converted.bands, lambda band: band.partition):
-        runs: list[list[RowGroup]] = [[]]
-        size = 0
-        for band in bands:
-            for key in sorted(
-                k for k, group in band.groups.items() if k[0] == table and group.rows
-            ):
-                summary = band.groups[key]
-                size += summary.size
-                if runs[-1] and (
-                    size > max_size or (len(runs[-1]) + 1) * width > MAX_CHUNKS_PER_FILE
-                ):
-                    runs.append([])
-                    size = summary.size
-                runs[-1].append(RowGroup(key, tuple(band.pieces), row, summary))
-                row += summary.rows
-        for run in runs:
-            name = f"part-{next(in_folder.setdefault(partition, itertools.count())):05d}.parquet"
-            path = f"{partition}/{name}" if partition else name
-            yield SegmentPlan(table, next(numbers), partition, path, tuple(run))
+def _write_files(task: _FileTask) -> list[OutputFile]:
+    described, groups = task.column_map, task.segment.groups
+    fields, copier = described.table.fields, _Copier(task.staging, described.table)
+    schema = OutputSchema(fields)
+    keys = task.keys | arrow_types.footer_keys(fields, described.flat_arrow_types())
 
+    def write(n: int, chunks: Callable[[RowGroup], list[Placed]]) -> OutputFile:
+        plan = task.segment.files[n]
+        own = replace(described, number=plan.number, partition=plan.partition)
+        with (file := task.home / plan.path).create(durable=task.durable) as out:
+            writer = FileWriter(out)
+            for group in groups:
+                writer.add_row_group(group.cuts[n], chunks(group))
+            checksum = writer.finish(schema, keys | {column_map.KEY: msgspec.json.encode(own)})
+        rows, entry = sum(group.cuts[n] for group in groups), file.stat()
+        stamp = entry.stamp if entry else ""
+        return OutputFile(own.suffix, plan.path, writer.size, checksum, rows, stamp)
 
-def _write_file(task: _FileTask) -> OutputFile:
-    table, file = task.column_map.table, task.home / task.segment.path
-    fields = table.fields
-    copier = _Copier(task.staging, table)
-    with file.create(durable=task.durable) as out:
-        writer = FileWriter(out)
-        for group in task.segment.groups:
-            writer.add_row_group(group.summary.rows, copier.chunks(group))
-        keys = task.keys | arrow_types.footer_keys(fields, task.column_map.flat_arrow_types())
-        checksum = writer.finish(
-            fields, keys | {column_map.KEY: msgspec.json.encode(task.column_map)}
-        )
-    rows = sum(group.summary.rows for group in task.segment.groups)
-    written = OutputFile(task.column_map.suffix, task.segment.path, writer.size, checksum, rows)
-    return replace(written, stamp=entry.stamp) if (entry := file.stat()) else written
+    if len(task.segment.files) == 1:
+        return [write(0, lambda group: copier.chunks(group)[0])]
+    cut = copier.chunks(*groups)
+    # Most of a small file's time is spent waiting for the disk or the store.
+    with ThreadPoolExecutor(_WRITERS) as pool:
+        return list(pool.map(lambda n: write(n, lambda _: cut[n]), range(len(cut))))
 
 
 class _Copier:
@@ -193,20 +159,29 @@ class _Copier:
             holders.update(dict.fromkeys(chunks | bits, (index, data)))
         return holders
 
-    def chunks(self, group: RowGroup) -> Iterator[Placed]:
+    def chunks(self, group: RowGroup) -> list[list[Placed]]:
+        """The row group's chunks in each of its files."""
+        files: list[list[Placed]] = [[] for _ in group.cuts]
+        for placed in self._by_column(group):
+            leaves = len(placed) // len(files)
+            for n, chunk in enumerate(placed):
+                files[n // leaves].append(chunk)
+        return files
+
+    def _by_column(self, group: RowGroup) -> Iterator[list[Placed]]:
         rows, holders = group.summary.rows, self._fetch(group)
         for column, field in self._columns:
             if holder := holders.get(key := (column.path, column.role)):
                 index, data = holder
                 if key in index.chunks:
-                    yield from ((m, data.view(*m.extent), field.name) for m in index.chunks[key])
+                    yield [(m, data.view(*m.extent), field.name) for m in index.chunks[key]]
                     continue
                 present = vec.bits_to_mask(data.view(*_bit_range(index.bits[key], rows)), 0, rows)
                 cells = Cells(present, vec.fixed(np.ones(np.count_nonzero(present), np.bool_)))
             else:
                 cells = _unstored(column, field, group)
-            for chunk in encode_field(self._encoder, cells, field):
-                yield chunk.meta, chunk.data, field.name
+            chunks = encode_field(self._encoder, cells, field, group.cuts)
+            yield [(chunk.meta, chunk.data, field.name) for chunk in chunks]
 
 
 def _bit_range(start: int, rows: int) -> tuple[int, int]:

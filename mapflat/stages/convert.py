@@ -23,7 +23,7 @@ from mapflat.stages.job import Job
 from mapflat.stages.piece import Chunks, GroupKey, GroupSummary, PieceTask, ensure_piece
 from mapflat.stages.recipe import Layouts, Recipe, Surveys, with_exact_times
 from mapflat.stages.sample import Sample
-from mapflat.stages.units import plan_bands, plan_units
+from mapflat.stages.units import bundled, plan_bands, plan_units
 from mapflat.storage import Location
 from mapflat.version import VERSION
 
@@ -32,6 +32,7 @@ _WORTH_SAVING = 4 << 20
 
 class ConvertedBand(Struct, frozen=True):
     partition: str
+    bundled: tuple[tuple[str, int], ...]
     pieces: list[Chunks]
     groups: dict[GroupKey, GroupSummary]
 
@@ -88,6 +89,8 @@ class _Conversion:
         self._staging = staging
         self._memory = job.runner.capacity.unit_memory
         self._bands = plan_bands(source, self._memory, fold=job.settings.fold_partitions)
+        if len(recipe.tables) == 1:  # a child table has other rows than a bundle is cut into
+            self._bands = bundled(self._bands, self._memory)
         self._units = [
             (n, unit)
             for n, band in enumerate(self._bands)
@@ -151,6 +154,7 @@ class _Conversion:
         bands = [
             ConvertedBand(
                 band.partition,
+                band.bundled,
                 [],
                 {("", n): GroupSummary(rows) for n, rows in enumerate(band.slices)},
             )

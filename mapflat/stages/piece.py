@@ -39,6 +39,7 @@ ColumnKey = tuple[Path, Role]
 class GroupIndex(Struct):
     """Where one row group's columns are in the piece's data."""
 
+    # A chunk for each leaf; in a bundle, for each Hive folder in turn.
     chunks: dict[ColumnKey, list[wire.ColumnMetaData]] = {}
     # Companion columns that are not encoded yet: the start of one bit for each row.
     bits: dict[ColumnKey, int] = {}
@@ -123,7 +124,7 @@ def ensure_piece(task: PieceTask) -> Piece:
     file = task.staging / f"{task.name}-{os.urandom(4).hex()}.chunks"
     flattener, held = UnitFlattener(task.source, task.recipe, task.unit, task.layouts), io.BytesIO()
     with memory_slot(task.memory), nullcontext(held) if task.hold else file.create() as out:
-        writer = _PieceWriter(out)
+        writer = _PieceWriter(out, task.unit.band.cuts)
         writer.convert(flattener)
     chunks = Chunks(
         task.name, file.name, writer.size, (held.getvalue(), writer.index) if task.hold else None
@@ -138,7 +139,8 @@ def ensure_piece(task: PieceTask) -> Piece:
 
 
 class _PieceWriter:
-    def __init__(self, out: Writable) -> None:
+    def __init__(self, out: Writable, cuts: tuple[int, ...]) -> None:
+        self._cuts = cuts
         self._out = out
         self._encoder = Encoder()
         # No chunk may start at offset 0, which Parquet takes for "none".
@@ -177,9 +179,9 @@ class _PieceWriter:
         cells: Cells,
     ) -> None:
         field = flat_field("", role, node, plain=len(path) == 1)
-        chunks = encode_field(self._encoder, *as_stored(cells, field, stored))
+        chunks = encode_field(self._encoder, *as_stored(cells, field, stored), self._cuts)
         for chunk in chunks:
-            chunk.meta.move_to(self.size)
+            chunk.meta.shift(self.size - len(wire.MAGIC))
             self._write(chunk.data)
         index.chunks[path, role] = [chunk.meta for chunk in chunks]
 

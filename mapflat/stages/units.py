@@ -2,23 +2,30 @@
 
 A band is a run of rows that becomes one row group: many small source row groups joined. A source
 row group too large for that is a band of its own, streamed in slices that each become a row
-group. A unit is some of a band's columns. None of this depends on the number of workers.
+group. Small Hive folders are bundled into one band, which is cut into a row group for each.
+A unit is some of a band's columns. None of this depends on the number of workers.
 """
 
 from __future__ import annotations
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import TypeVar
 
 from msgspec import Struct
 
 from mapflat.lake.files import partition_of
+from mapflat.parquet.vector import SMALL_GROUP
 from mapflat.stages.discover import Group, Part, SourceSchema
+
+T = TypeVar("T")
 
 MAX_GROUP_ROWS = 1 << 20
 # In a tiny row group the cost is per chunk, not per value, so all its columns are read at once.
 _TINY_CHUNK_LOAD = 100_000
+_MOST_BUNDLED = 64
 
 
 class Span(Struct, frozen=True, array_like=True):
@@ -39,6 +46,12 @@ class Band(Struct, frozen=True):
     spans: tuple[Span, ...]
     # The rows of each output row group. A sample stops short of the band's end.
     slices: tuple[int, ...]
+    # In a bundle, which has one slice: the Hive folders, each with its number of rows.
+    bundled: tuple[tuple[str, int], ...] = ()
+
+    @property
+    def cuts(self) -> tuple[int, ...]:
+        return tuple(rows for _, rows in self.bundled)
 
     @property
     def size(self) -> int:
@@ -71,7 +84,8 @@ def plan_bands(source: SourceSchema, memory: int, *, fold: bool) -> list[Band]:
         source.parts, lambda part: "" if fold else partition_of(part.path)
     )
     for partition, parts in by_folder:
-        for spans in _runs(list(spans_of(list(parts))), memory) or [[]]:
+        own = list(spans_of(list(parts)))
+        for spans in _runs(own, [_share(span, memory) for span in own]) or [[]]:
             rows = sum(span.group.rows for span in spans)
             count = min(math.ceil(_share(spans[0], memory)), rows) if len(spans) == 1 else 1
             step = math.ceil(rows / count) or 1
@@ -81,21 +95,47 @@ def plan_bands(source: SourceSchema, memory: int, *, fold: bool) -> list[Band]:
     return bands
 
 
-def _runs(spans: list[Span], memory: int) -> list[list[Span]]:
-    """Consecutive spans in runs of about equal size, so that no row group is a small remainder."""
-    shares = [_share(span, memory) for span in spans]
+def _runs(items: list[T], shares: list[float]) -> list[list[T]]:
+    """Consecutive items in runs of about equal size, so that no row group is a small remainder."""
     count = math.ceil(total := sum(min(share, 1) for share in shares)) or 1
     # A few long tasks keep all workers busy only if their number divides evenly.
     target = total / (1 << (count - 1).bit_length() if count < 16 else count)
-    runs: list[list[Span]] = []
+    runs: list[list[T]] = []
     filled = 0.0
-    for span, share in zip(spans, shares, strict=True):
+    for item, share in zip(items, shares, strict=True):
         if not runs or filled + share > 1 or filled + share / 2 > target * 1.02:
             runs.append([])
             filled = 0
-        runs[-1].append(span)
+        runs[-1].append(item)
         filled += share
     return runs
+
+
+def bundled(bands: list[Band], memory: int) -> list[Band]:
+    """The same rows, with Hive folders joined where each is a small row group of tiny ones."""
+    in_folder = Counter(band.partition for band in bands)
+
+    def is_small(band: Band) -> bool:
+        one_group = in_folder[band.partition] == 1 and len(band.slices) == 1
+        return one_group and band.slices[0] < SMALL_GROUP and all(s.tiny for s in band.spans)
+
+    def share(band: Band) -> float:
+        return max(sum(_share(span, memory) for span in band.spans), 1 / _MOST_BUNDLED)
+
+    found: list[Band] = []
+    for small, alike in itertools.groupby(bands, is_small):
+        own = list(alike)
+        found += map(_bundle, _runs(own, list(map(share, own)))) if small else own
+    return found
+
+
+def _bundle(bands: list[Band]) -> Band:
+    if len(bands) == 1:
+        return bands[0]
+    spans = tuple(span for band in bands for span in band.spans)
+    folders = tuple((band.partition, band.slices[0]) for band in bands)
+    rows = sum(rows for _, rows in folders)
+    return Band(bands[0].partition, bands[0].first_row, spans, (rows,), folders)
 
 
 def plan_units(band: Band, source: SourceSchema, memory: int) -> list[Unit]:

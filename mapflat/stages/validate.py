@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import Counter
 from collections.abc import Iterator
@@ -13,12 +14,14 @@ from msgspec import Struct
 from mapflat.config import Settings
 from mapflat.errors import MapflatError
 from mapflat.execution.capacity import memory_slot
-from mapflat.kernel.digest import FlatDigest
+from mapflat.kernel.digest import FlatDigest, combined
 from mapflat.kernel.json_reader import JsonReader
-from mapflat.output.flat_file import FlatFile, Segment, read_column
-from mapflat.stages.consolidate import Consolidated, RowGroup, SegmentPlan
+from mapflat.output.flat_file import FlatFile
+from mapflat.output.segment import Segment, read_column
+from mapflat.stages.consolidate import Consolidated
 from mapflat.stages.discover import SourceSchema
 from mapflat.stages.job import Job
+from mapflat.stages.segments import RowGroup, SegmentPlan
 from mapflat.stages.units import share_out
 from mapflat.state.records import CHECK_NAMES, Check, CheckName
 from mapflat.storage import Location
@@ -43,11 +46,11 @@ class Validation(Struct, frozen=True):
 
 @dataclass(frozen=True)
 class _Task:
-    files: list[Location]
-    path: str
+    homes: list[Location]  # of the table's folders
+    paths: list[str]  # one, or a bundle's
     settings: Settings
     memory: int
-    group_rows: list[int]  # of the whole segment
+    cuts: list[tuple[int, ...]]  # of all row groups, also those that other tasks check
     groups: dict[int, RowGroup]
     fields: tuple[str, ...]
     size: int
@@ -91,45 +94,59 @@ def validate(job: Job, source: SourceSchema, consolidated: Consolidated) -> Vali
 def _tasks(job: Job, consolidated: Consolidated, plan: SegmentPlan, size: int) -> Iterator[_Task]:
     """Runs of row groups; where those are too few to go round, some of their fields."""
     folders = [folder for folder in consolidated.folders if folder.table.name == plan.table]
-    files = [consolidated.homes[folder.suffix] / plan.path for folder in folders]
+    homes, paths = [consolidated.homes[f.suffix] for f in folders], [f.path for f in plan.files]
     widths = Counter(str(c.path[0]) for f in folders for c in f.table.columns if c.path)
-    wanted, count = max(round(plan.size / size), 1), max(len(plan.groups), 1)
+    # Each task reads the footers anew, which in a bundle is much of the work.
+    wanted = 1 if paths[1:] else max(round(plan.size / size), 1)
+    count = max(len(plan.groups), 1)
     step, shares = math.ceil(count / wanted), share_out(widths, math.ceil(wanted / count)) or [()]
-    rows, memory = [group.summary.rows for group in plan.groups], job.runner.capacity.unit_memory
+    cuts, memory = [group.cuts for group in plan.groups], job.runner.capacity.unit_memory
     for start in range(0, count, step):
         groups = dict(enumerate(plan.groups[start : start + step], start))
         share = sum(group.summary.size for group in groups.values()) // len(shares)
         for fields in shares:
-            yield _Task(files, plan.path, job.settings, memory, rows, groups, fields, share)
+            yield _Task(homes, paths, job.settings, memory, cuts, groups, fields, share)
 
 
 def _check(task: _Task) -> list[Finding]:
     findings: list[Finding] = []
+    where = " to ".join(dict.fromkeys((task.paths[0], task.paths[-1])))
+
+    def opened(path: str) -> Segment:
+        return Segment([FlatFile(home / path) for home in task.homes])
+
     try:
-        files = [FlatFile(file) for file in task.files]
-        findings += (finding for file in files for finding in _check_footer(file, task))
+        segments = list(task.homes[0].concurrently(opened, task.paths))
+        for n, (path, segment) in enumerate(zip(task.paths, segments, strict=True)):
+            for file, first in zip(segment.files, segments[0].files, strict=True):
+                found = _check_footer(file, first, [cuts[n] for cuts in task.cuts], task.settings)
+                findings += ((name, f"{path}: {text}") for name, text in found)
         if any(name != "format_version" for name, _ in findings):
-            findings.append(("content", "it cannot be compared while rows or columns differ"))
+            problems = ["it cannot be compared while rows or columns differ"]
         else:
             with memory_slot(task.memory):
-                findings += _check_content(Segment(files), task)
+                problems = list(_check_content(segments, task))
     except MapflatError as error:
-        findings.append(("content", f"it cannot be read back: {error.cause}"))
+        problems = [f"it cannot be read back: {error.cause}"]
     except (ValueError, IndexError) as error:  # text or codes that are not what was written
-        findings.append(("content", f"it cannot be read back: {error}"))
-    return [(name, f"{task.path}: {text}") for name, text in findings]
+        problems = [f"it cannot be read back: {error}"]
+    return findings + [("content", f"{where}: {text}") for text in problems]
 
 
-def _check_footer(file: FlatFile, task: _Task) -> Iterator[Finding]:
+def _check_footer(
+    file: FlatFile, first: FlatFile, planned_rows: list[int], settings: Settings
+) -> Iterator[Finding]:
+    """`first` is the file whose column map the content of this one is read by."""
     rows = [group.num_rows for group in file.meta.row_groups]
-    if rows != task.group_rows or file.meta.num_rows != sum(rows):
-        yield (
-            "row_count",
-            f"it has {sum(rows):,} rows where the source has {sum(task.group_rows):,}",
-        )
-    key, value = task.settings.version_key, task.settings.version_value
+    if rows != planned_rows or file.meta.num_rows != sum(rows):
+        yield "row_count", f"it has {sum(rows):,} rows where the source has {sum(planned_rows):,}"
+    key, value = settings.version_key, settings.version_value
     if (found := file.meta.key_values.get(key.encode())) != value.encode():
         yield "format_version", f"its footer has {'no' if found is None else 'the wrong'} {key}"
+    if file is not first:
+        if (file.fields, file.column_map.table) != (first.fields, first.column_map.table):
+            yield "flat_schema", "its columns differ from those of the other Hive folders"
+        return
     expected = {field.name: field for field in file.column_map.table.fields}
     if len({field.name.casefold() for field in file.fields}) < len(file.fields):
         yield "flat_schema", "two columns have the same name"
@@ -139,26 +156,30 @@ def _check_footer(file: FlatFile, task: _Task) -> Iterator[Finding]:
     yield from (("flat_schema", f"column {name!r} is missing") for name in expected)
 
 
-def _check_content(segment: Segment, task: _Task) -> Iterator[Finding]:
-    json, fields = JsonReader(), set(task.fields)
+def _check_content(segments: list[Segment], task: _Task) -> Iterator[str]:
+    json, (segment, *following) = JsonReader(), segments
+    branches = [segment.table.branch(field) for field in task.fields]
+
+    def digest(number: int, rows: int) -> FlatDigest:
+        return FlatDigest(rows, segment.cells(number, set(task.fields), following), json)
+
     for number, group in task.groups.items():
-        rows, first = group.summary.rows, group.first_row
-        digest = FlatDigest(rows, segment.cells(number, fields), json)
-        wrong = [
-            f for f in task.fields if digest.of(segment.table.branch(f)) != group.summary.digests[f]
-        ]
-        if unchecked := group.summary.digests.keys() - {
-            str(b.path[0]) for b in segment.table.branch().children
-        }:
-            wrong += sorted(unchecked)
-        for file in segment.files:
-            for column in (c for c in file.column_map.table.columns if c.role == "row"):
-                numbers = read_column(file, number, column.name).data
-                wrong += (
-                    [] if np.array_equal(numbers, np.arange(first, first + rows)) else [column.name]
-                )
+        rows, first, expected = group.summary.rows, group.first_row, group.summary.digests
+        wrong = sorted(expected.keys() - {str(b.path[0]) for b in segment.table.branch().children})
+        if digest(number, rows).of_all(branches) != combined({f: expected[f] for f in task.fields}):
+            again = digest(number, rows)
+            named = zip(task.fields, branches, strict=True)
+            wrong += [f for f, branch in named if again.of(branch) != expected[f]] or task.fields
+        wrong += _misnumbered(segments, number, group)
         for name in wrong:
-            yield (
-                "content",
-                f"{name!r} differs from the source in rows {first:,} to {first + rows - 1:,}",
-            )
+            yield f"{name!r} differs from the source in rows {first:,} to {first + rows - 1:,}"
+
+
+def _misnumbered(segments: list[Segment], number: int, group: RowGroup) -> Iterator[str]:
+    """The columns of row numbers that are wrong in a row group."""
+    edges = itertools.pairwise(itertools.accumulate(group.cuts, initial=group.first_row))
+    names = [column.name for column in segments[0].table.columns if column.role == "row"]
+    for segment, (start, end) in zip(segments, edges, strict=True):
+        for file, name in itertools.product(segment.files, names):
+            if not np.array_equal(read_column(file, number, name).data, np.arange(start, end)):
+                yield name

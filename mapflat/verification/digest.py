@@ -17,7 +17,7 @@ from mapflat.kernel.project import Projector
 from mapflat.kernel.rebuild import unparsed_node
 from mapflat.kernel.tables import Table
 from mapflat.output.flat_dataset import FlatDataset
-from mapflat.output.flat_file import read_column
+from mapflat.output.segment import read_column
 from mapflat.parquet import vector as vec
 from mapflat.parquet.adapt import NeedsNanosecondsError
 from mapflat.parquet.schema import Node

@@ -1,0 +1,96 @@
+"""The cells of a flat table, read from the files that share its columns."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+import pyarrow as pa
+
+from mapflat.kernel.columns import FlatColumn, FlatTable, Read
+from mapflat.kernel.retype import as_source
+from mapflat.output.flat_file import FlatFile
+from mapflat.output.groups import LargeGroup, SmallGroups
+from mapflat.parquet import vector as vec
+from mapflat.parquet.conform import conform, raw_leaf, validity
+from mapflat.parquet.encoder import Cells
+from mapflat.parquet.julian import Calendar
+from mapflat.parquet.schema import Node
+from mapflat.parquet.vector import SMALL_GROUP, Vector
+
+_LEAF = Node("")
+
+
+def _vector(array: pa.Array, field: Node) -> Vector:
+    if field.kind != "leaf":
+        return conform(array, field, field, Calendar(), (field.name,))
+    leaf = raw_leaf(array, field.scalar)
+    return leaf.with_data(leaf.data, validity(array))
+
+
+def _reader(files: Sequence[FlatFile], group: int, wanted: list[str]) -> Callable[..., Vector]:
+    """Reads columns of one type by name, end to end. Several files must be small ones."""
+    fields = files[0].footer.schema.columns
+    small = files[0].meta.row_groups[group].num_rows < SMALL_GROUP
+    flat = [name for name in wanted if small and fields[name].kind == "leaf"]
+    rest = [name for name in wanted if not small or fields[name].kind != "leaf"]
+    stacked = SmallGroups(files, group, flat) if flat else None
+    each = [LargeGroup(file, group, rest) for file in files if rest]
+
+    def read(*names: str) -> Vector:
+        field = fields[names[0]]
+        if stacked and field.kind == "leaf":
+            return _vector(stacked.read(*names), field)
+        return vec.concat([_vector(reader.read(*names), field) for reader in each], field)
+
+    return read
+
+
+class Segment:
+    """The same rows of one table: one file, or several where the table was split by columns."""
+
+    def __init__(self, files: Sequence[FlatFile]) -> None:
+        self.files = files
+
+    @cached_property
+    def table(self) -> FlatTable:
+        first, *others = tables = [file.column_map.table for file in self.files]
+        if not others:
+            return first
+        columns = {column.name: column for table in tables for column in table.columns}
+        return FlatTable(first.name, first.root, tuple(columns.values()), first.containers)
+
+    @property
+    def row_groups(self) -> list[int]:
+        """The number of rows in each."""
+        return [group.num_rows for group in self.files[0].meta.row_groups]
+
+    def cells(
+        self, group: int, fields: set[str] | None = None, following: Sequence[Segment] = ()
+    ) -> Read:
+        """A function that reads each column once, of those that come from `fields`.
+
+        The same row group of each `following` segment, of the same table, adds its rows.
+        """
+        readers: dict[str, Callable[..., Vector]] = {}
+        for files in zip(self.files, *(other.files for other in following), strict=True):
+            columns = (c for c in files[0].column_map.table.columns if c.path)
+            names = [c.name for c in columns if fields is None or c.path[0] in fields]
+            readers.update(dict.fromkeys(names, _reader(files, group, names)))
+
+        def read(*columns: FlatColumn) -> Vector:
+            first = columns[0]
+            runs = itertools.groupby((column.name for column in columns), readers.__getitem__)
+            values = vec.concat([reader(*names) for reader, names in runs], _LEAF)
+            if first.stored is None:
+                return values
+            node, stored = self.table.branch(*first.path).node, vec.without_nulls(values, _LEAF)[1]
+            own = as_source(Cells(None, stored), node.scalar, first.stored)
+            return vec.spread(own.values, node, values.valid)
+
+        return read
+
+
+def read_column(file: FlatFile, group: int, name: str) -> Vector:
+    return _reader([file], group, [name])(name)
