@@ -37,6 +37,9 @@ from mapflat.workspace import Workspace
 
 T = TypeVar("T")
 
+# A unit sees more than a sample does. Where units are few, redoing some now and then costs less.
+_GROUPS_WITHOUT_SAMPLE = 16
+
 
 class BusyError(NotReadyError):
     """Another process holds the dataset's lock."""
@@ -113,10 +116,9 @@ class Migration:
             if self.up_to_date:
                 return self.keep()
             self._at_one_go = True
-            # A wrong guess costs a single unit less than sampling would.
             memory, fold = self.job.runner.capacity.unit_memory, self.job.settings.fold_partitions
             bands = plan_bands(self.source_schema, memory, fold=fold)
-            if len(bands) == 1 and len(bands[0].slices) < 2:
+            if sum(len(band.slices) for band in bands) <= _GROUPS_WITHOUT_SAMPLE:
                 self.sample = no_sample(self.job, self.source_schema)
             return Outcome.of(self.published, "published")
         except Exception as error:

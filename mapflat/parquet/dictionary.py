@@ -99,10 +99,11 @@ class Coder:
     def _factorize_strings(self, leaf: Vector) -> tuple[pa.Array, Array | None]:
         """The distinct strings and each value's code; or, if few repeat, the values alone."""
         pool: pa.Array = leaf.pool
+        # A small pool shows in the first values whether all of it is used.
         if (
             leaf.distinct
-            and len(pool) <= leaf.length < _FEW_NUMBERS
-            and np.bincount(leaf.data, minlength=len(pool)).all()
+            and len(pool) <= min(leaf.length, _FEW_NUMBERS)
+            and np.bincount(leaf.data[: _FEW_NUMBERS + 16 * len(pool)], minlength=len(pool)).all()
         ):
             return pool, leaf.data
         if leaf.distinct and (found := self._by_table(leaf.data)):

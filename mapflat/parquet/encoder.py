@@ -6,18 +6,17 @@ stores it. A general writer would have us spread the values out only to gather t
 
 from __future__ import annotations
 
-import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import zstandard
 from msgspec import Struct
 
 from mapflat.errors import RefusedError
 from mapflat.parquet import wire
+from mapflat.parquet.compression import Compress, Zstd, snappy
 from mapflat.parquet.dictionary import Coder, Values, plain
 from mapflat.parquet.schema import Node
 from mapflat.parquet.vector import Array, Mask, Vector
@@ -25,15 +24,9 @@ from mapflat.parquet.wire import Physical
 
 PAGE_SIZE = 2 << 20
 _MAX_PAGE_SIZE = 2**31 - (16 << 20)
-_NOISE_PROBE = 8192
 # On less than this, zstd spends longer setting up than Snappy does in all.
 _SMALL_CHUNK = 4096
-_TEXT = Physical.BYTE_ARRAY
-_snappy: Callable[[bytes], bytes] = functools.partial(pa.Codec("snappy").compress, asbytes=True)
-# In numbers the gain is from entropy coding; short matches only take time and spoil it.
-_FOR_NUMBERS = zstandard.ZstdCompressionParameters(
-    strategy=zstandard.STRATEGY_FAST, min_match=7, hash_log=10, window_log=17
-)
+_NEVER_NOISE = (Physical.BOOLEAN, Physical.BYTE_ARRAY)
 
 
 class Cells(Struct, frozen=True, eq=False, gc=False):
@@ -60,8 +53,7 @@ class Encoder:
     def __init__(self, share: float = 1) -> None:
         """A sample that is this `share` of a row group gets the codecs that the whole would."""
         self._small = _SMALL_CHUNK * share
-        self._for_text = zstandard.ZstdCompressor(level=1).compress
-        self._for_numbers = zstandard.ZstdCompressor(compression_params=_FOR_NUMBERS).compress
+        self._zstd = Zstd()
         self._coder = Coder()
 
     def encode(self, cells: Cells, field: Node) -> Chunk:
@@ -83,13 +75,7 @@ class Encoder:
         body, dictionary, (least, greatest) = values.body, values.dictionary, values.bounds
         physical, size = field.scalar.physical, body.nbytes
         encoding = wire.PLAIN if dictionary is None else wire.PLAIN_DICTIONARY
-        if rows // 8 + size + (0 if dictionary is None else len(dictionary)) < self._small:
-            codec, compress, for_dictionary = wire.SNAPPY, _snappy, _snappy
-        else:
-            for_dictionary = self._for_text if physical == _TEXT else self._for_numbers
-            codec, compress = wire.ZSTD, for_dictionary if dictionary is None else self._for_numbers
-            if dictionary is None and physical != _TEXT and self._is_noise(body):
-                codec, compress = wire.UNCOMPRESSED, bytes
+        codec, for_dictionary, compress = self._codec(rows, values, physical)
         counts = wire.Statistics(rows - len(body), greatest, least)
         meta = wire.ColumnMetaData(
             int(physical), codec, rows, 0, 0, 4, None, [encoding, wire.RLE], [], counts
@@ -108,15 +94,19 @@ class Encoder:
             _add_page(out, meta, header, page, compress)
         return Chunk(meta, b"".join(out))
 
-    def _is_noise(self, data: Array) -> bool:
-        """Whether numbers, such as measured floats, shrink too little to be worth unpacking."""
-        if data.nbytes < 8 * _NOISE_PROBE or data.dtype.kind == "b":
-            return False
-        step = len(data) // 4
-        probe = b"".join(
-            data[n * step :][: _NOISE_PROBE // 4 // data.itemsize].tobytes() for n in range(4)
-        )
-        return len(self._for_numbers(probe)) > 0.88 * len(probe)
+    def _codec(
+        self, rows: int, values: Values, physical: Physical
+    ) -> tuple[int, Compress, Compress]:
+        """The chunk's codec, and what compresses its dictionary and its data."""
+        body, dictionary, zstd = values.body, values.dictionary, self._zstd
+        if rows // 8 + body.nbytes + (0 if dictionary is None else len(dictionary)) < self._small:
+            return wire.SNAPPY, snappy, snappy
+        own = zstd.text if physical == Physical.BYTE_ARRAY else zstd.numbers
+        if dictionary is not None:
+            return wire.ZSTD, own, zstd.numbers
+        if physical not in _NEVER_NOISE and zstd.is_noise(plain(body).data):
+            return wire.UNCOMPRESSED, bytes, bytes
+        return wire.ZSTD, own, own
 
 
 def _pages(
@@ -136,7 +126,7 @@ def _add_page(
     meta: wire.ColumnMetaData,
     header: wire.PageHeader,
     page: bytes,
-    compress: Callable[[bytes], bytes],
+    compress: Compress,
 ) -> None:
     if len(page) > _MAX_PAGE_SIZE:
         raise RefusedError("a value is too large for a Parquet page", "Drop its column by rule.")

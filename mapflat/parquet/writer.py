@@ -15,6 +15,7 @@ from mapflat.storage import Writable
 # A chunk, its bytes, and the name of the top-level field that it belongs to.
 Placed = tuple[wire.ColumnMetaData, bytes | memoryview, str]
 
+_WORTH_A_CALL = 128 << 10
 _WORTH_A_THREAD = 1 << 20
 _WRITTEN_AT_ONCE = 4 << 20
 
@@ -29,16 +30,22 @@ class FileWriter:
         self._write([wire.MAGIC])
 
     def _write(self, blocks: list[bytes | memoryview]) -> None:
-        data = b"".join(blocks)
+        size = sum(map(len, blocks))
+        blocks = blocks if size > _WORTH_A_CALL * len(blocks) else [b"".join(blocks)]
         if self._hashing:
             self._hashing.join()
-        if len(data) < _WORTH_A_THREAD:
-            self._hash.update(data)
+        if size < _WORTH_A_THREAD:
+            self._digest(blocks)
         else:  # a file is written by one worker, often while the others have nothing to do
-            self._hashing = Thread(target=self._hash.update, args=(data,))
+            self._hashing = Thread(target=self._digest, args=(blocks,))
             self._hashing.start()
-        self._out.write(data)
-        self.size += len(data)
+        for block in blocks:
+            self._out.write(block)
+        self.size += size
+
+    def _digest(self, blocks: list[bytes | memoryview]) -> None:
+        for block in blocks:
+            self._hash.update(block)
 
     def add_row_group(self, rows: int, chunks: Iterable[Placed]) -> None:
         """Chunks lie in schema order: Spark places a row group by its first chunk and its size."""

@@ -1,0 +1,72 @@
+"""Compressing pages: each the quickest way that loses little."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable
+
+import pyarrow as pa
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+Compress = Callable[[bytes], bytes]
+
+_Option = zstd.CompressionParameter
+_FAST: dict[int, int] = {_Option.strategy: zstd.Strategy.fast, _Option.window_log: 17}
+# In numbers the gain is from entropy coding; short matches only take time and spoil it.
+_LONG_MATCHES = {**_FAST, _Option.min_match: 7, _Option.hash_log: 10}
+# Looks for a match at every 64th byte only. zstd would then not entropy-code the rest, unless told
+# to by ZSTD_c_literalCompressionMode, which has a number but no name in Python.
+_SKIMMING = {**_LONG_MATCHES, _Option.target_length: 64, 1002: 1}
+
+_WORTH_A_PROBE = 16 << 10
+_LARGEST_PROBE = 8 << 10
+_SKIMMING_MAY_COST = 1.2
+_NOISE = 0.88
+
+snappy: Compress = functools.partial(pa.Codec("snappy").compress, asbytes=True)
+
+
+def _frames(options: dict[int, int]) -> Compress:
+    compressor = zstd.ZstdCompressor(options=options)
+    return functools.partial(compressor.compress, mode=compressor.FLUSH_FRAME)
+
+
+def _probe(data: bytes | memoryview) -> bytes:
+    """A little from each of four places."""
+    step = len(data) // 32 * 8
+    size = min(max(step // 32, 512), _LARGEST_PROBE // 4)
+    return b"".join(data[start : start + size] for start in range(step // 2, 4 * step, step))
+
+
+class Zstd:
+    """Not for use by two threads at once."""
+
+    def __init__(self) -> None:
+        self._for_text = _frames({_Option.compression_level: 1})
+        self._for_numbers = _frames(_LONG_MATCHES)
+        self._skimming = _frames(_SKIMMING)
+
+    def text(self, page: bytes) -> bytes:
+        return self._compress(page, self._for_text)
+
+    def numbers(self, page: bytes) -> bytes:
+        return self._compress(page, self._for_numbers)
+
+    def _compress(self, page: bytes, thorough: Compress) -> bytes:
+        """Searching for matches takes half the time, and in codes it seldom finds any."""
+        if len(page) >= _WORTH_A_PROBE:
+            probe = _probe(page)
+            if len(self._skimming(probe)) <= _SKIMMING_MAY_COST * len(thorough(probe)):
+                return self._skimming(page)
+        return thorough(page)
+
+    def is_noise(self, numbers: memoryview) -> bool:
+        """Whether numbers, such as measured floats, shrink too little to be worth unpacking."""
+        if len(numbers) < 4 * _WORTH_A_PROBE:
+            return False
+        return len(self._for_numbers(probe := _probe(numbers))) > _NOISE * len(probe)
