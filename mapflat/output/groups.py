@@ -126,11 +126,11 @@ class SmallGroups:
             # A dictionary's longest string could be in every row.
             widest = max(chunk.uncompressed_size for chunk in chunks) if is_text else 256
             size += widest * sum(self._rows)
-        # File by file, and not in the order that they are read in: two chunks that were cut
-        # apart at the wrong row must not make up for each other.
+        # The last file comes first, or two chunks that were cut apart at the wrong row would
+        # make up for each other.
         own = [
             (chunk := self._chunks[name][n], data.view(*chunk.extent))
-            for n, data in enumerate(self._data)
+            for n, data in reversed(list(enumerate(self._data)))
             for name in names
         ]
         leaf = Node("", scalar=scalar, required=required)
@@ -138,8 +138,7 @@ class SmallGroups:
         if len(array) != len(names) * sum(self._rows):
             raise damaged(f"one of the columns {names[0]!r} to {names[-1]!r} has too few rows")
         self._decoded.update((name, []) for name in names)
-        start = 0
+        end = len(array)
         for rows in self._rows:
-            for name in names:
-                self._decoded[name].append(array.slice(start, rows))
-                start += rows
+            for name in reversed(names):
+                self._decoded[name].append(array.slice(end := end - rows, rows))

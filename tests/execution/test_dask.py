@@ -60,7 +60,7 @@ def test_a_damaged_part_is_refused_by_name(lake, on_dask):
 
 @pytest.mark.parametrize("names", ["d", "de"], ids=["a unit", "a small dataset and its lock"])
 def test_a_worker_is_killed_in_the_middle_of_a_task(lake, bucket, client, on_dask, names):
-    expected = {name: write_folders(lake, [1, 2], name=name) for name in names}
+    expected = {name: write_folders(lake, [1, 2], name=name, heavy=True) for name in names}
     pids, once = client.run(os.getpid), threading.Lock()
 
     def kill_the_busy(request):
@@ -79,7 +79,7 @@ def test_a_worker_is_killed_in_the_middle_of_a_task(lake, bucket, client, on_das
 
 
 def test_an_interrupted_run_leaves_the_cluster_idle_and_resumes(lake, client, on_dask):
-    expected = write_folders(lake, range(12))
+    expected = write_folders(lake, range(12), heavy=True)
 
     def interrupt():
         raise KeyboardInterrupt

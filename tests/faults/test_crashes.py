@@ -54,7 +54,7 @@ def test_killed_in_a_stage(lake, stage):
 
 
 def test_finished_units_are_not_converted_again(lake, bucket):
-    expected = write_folders(lake, range(6))
+    expected = write_folders(lake, range(6), heavy=True)
     source = bucket.upload(lake.source, "in")
     with bucket.proxied() as proxy:
         toml = f"defaults.sample_rows = 0\n{bucket.toml()}"
@@ -71,7 +71,7 @@ def test_finished_units_are_not_converted_again(lake, bucket):
 @pytest.mark.parametrize("damage", [b"", b"\xc1 not a piece"])
 @pytest.mark.parametrize("kind", ["index", "chunks"])
 def test_a_piece_that_a_power_cut_damaged_is_made_again(lake, kind, damage):
-    expected = write_folders(lake, OLD)
+    expected = write_folders(lake, OLD, heavy=True)
     killer = faults.At("consolidate", faults.die)
     assert exit_code(start(run, lake.source, lake.dest, observer=killer)) == -9
     min(lake.dest.rglob(f"*.{kind}")).write_bytes(damage)
@@ -80,10 +80,10 @@ def test_a_piece_that_a_power_cut_damaged_is_made_again(lake, kind, damage):
 
 
 def test_pieces_of_an_earlier_source_are_not_used(lake):
-    write_folders(lake, OLD)
+    write_folders(lake, OLD, heavy=True)
     killer = faults.At("consolidate", faults.die)
     assert exit_code(start(run, lake.source, lake.dest, observer=killer)) == -9
-    expected = write_folders(lake, OLD, version=2)
+    expected = write_folders(lake, OLD, version=2, heavy=True)
     assert statuses(run(lake.source, lake.dest)) == ["published"]
     assert (visible(lake.dest), leftovers(lake.dest)) == (expected, [])
 
@@ -239,7 +239,7 @@ def test_a_signal_ends_the_run_its_workers_and_its_upload(lake, bucket, number, 
 
 
 def test_an_interrupt_does_not_wait_for_a_store_that_is_down(lake, bucket):
-    write_folders(lake, OLD)
+    write_folders(lake, OLD, heavy=True)
     down = threading.Event()
 
     def fault(request):

@@ -78,9 +78,9 @@ def test_an_outage_of_dest_loses_nothing(lake, bucket, stage):
 
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
 def test_a_disk_that_fills_at_any_write_loses_nothing(lake, monkeypatch):
-    old = write_folders(lake, [1, 2])
+    old = write_folders(lake, [1, 2], heavy=True)
     lake.run()
-    new = write_folders(lake, [2, 3], version=2)
+    new = write_folders(lake, [2, 3], version=2, heavy=True)
     for room in itertools.count():
         writes = itertools.count(-room)
 

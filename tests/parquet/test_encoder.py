@@ -55,3 +55,18 @@ def test_a_chunk_with_nan_is_never_skipped_by_its_statistics(lake):
     lake.write(pa.table({"v": [1.0, float("nan")]}))
     lake.migrate()
     assert duckdb.sql(f"select count(*) from '{lake.files()[0]}' where v > 5").fetchall() == [(1,)]
+
+
+@pytest.mark.parametrize(
+    ("values", "most"),
+    [
+        (np.arange(200_000) // 500, 0.02),
+        (np.tile(rng.permutation(400), 500), 0.02),
+        (rng.integers(0, 16, 200_000), 0.55),
+    ],
+    ids=["runs", "cycles", "no order"],
+)
+def test_compression_suits_the_order_of_the_values(lake, values, most):
+    lake.write(table := pa.table({"v": values}))
+    assert lake.migrate().equals(table)
+    assert lake.files()[0].stat().st_size / len(values) < most

@@ -32,12 +32,18 @@ def flat_rows(numbers, version=1):
     return [{"id": n, "m_a": n, "m_version": version} for n in numbers]
 
 
-def write_folders(lake, folders, version=1, name="d"):
-    """One row in each Hive folder, so one unit and one output file each. Gives the flat rows."""
+def write_folders(lake, folders, version=1, name="d", *, heavy=False):
+    """One row in each Hive folder, so one output file each. Gives the flat rows.
+
+    Light folders are bundled into one unit. A heavy one is a unit of its own.
+    """
     lake.write(rows([0]), name=name).joinpath("part-00000.parquet").unlink()
+    ballast = "x" * 100_000
     for n in folders:
-        lake.write_file(f"{name}/k={n:02d}/part-0.parquet", rows([n], version))
-    return flat_rows(folders, version)
+        part = rows([n], version)
+        part = part.append_column("ballast", [[ballast]]) if heavy else part
+        lake.write_file(f"{name}/k={n:02d}/part-0.parquet", part)
+    return [row | ({"ballast": ballast} if heavy else {}) for row in flat_rows(folders, version)]
 
 
 def visible(place, name="d"):
