@@ -31,12 +31,12 @@ _LEAF = Node("")
 
 
 def nested_digest(values: Vector, node: Node, row_weights: Array) -> int:
-    # In blocks that stay in the cache, unless each would hash a large pool of strings again.
-    blocks = 1 + _leaf_values(values) // _CELLS_AT_ONCE // 2 if _has_small_pools(values) else 1
-    step, total = -(-values.length // blocks) or 1, 0
-    for start in range(0, values.length, step):
-        block = values if blocks == 1 else vec.sliced(values, node, start, start + step)
-        total += int(np.dot(_hashes(block, node, 0), row_weights[start : start + step]))
+    # Each block would hash a large dictionary again.
+    blocks = vec.blocks(values, node, 2 * _CELLS_AT_ONCE) if _has_small_pools(values) else [values]
+    start = total = 0
+    for block in blocks:
+        weights = row_weights[start : (start := start + block.length)]
+        total += int(np.dot(_hashes(block, node, 0), weights))
     return total % _MODULUS
 
 
@@ -45,12 +45,9 @@ def combined(digests: dict[str, int]) -> int:
     return sum(hashing.name_weight(name, -1) * own for name, own in digests.items()) % _MODULUS
 
 
-def _leaf_values(values: Vector) -> int:
-    return max(map(_leaf_values, values.children), default=values.length)
-
-
 def _has_small_pools(values: Vector) -> bool:
-    return len(values.pool or ()) <= 256 and all(map(_has_small_pools, values.children))
+    size = len(values.pool or ())
+    return (size <= 256 or size == values.length) and all(map(_has_small_pools, values.children))
 
 
 def _hashes(values: Vector, node: Node, depth: int) -> Array:
@@ -70,7 +67,10 @@ def _content(values: Vector, node: Node, depth: int) -> Array:
             if child.length:
                 hashes = _hashes(child, field, depth + 1)
                 hashes *= U64(hashing.name_weight(field.name, depth))
-                sums[slice(None) if node.kind == "struct" else values.data == tag] += hashes
+                if child.length == values.length:
+                    sums += hashes
+                else:
+                    sums[np.flatnonzero(values.data == tag)] = hashes
     elif values.data[-1]:
         hashes, lengths = _hashes(values.children[-1], node.item, depth + 1), values.lengths
         if node.kind == "map":
@@ -142,10 +142,10 @@ class FlatDigest:
                 weight -= int(self._weights_at(nulls, by_column).sum())
             return int(hashes.reshape(len(steps), -1) @ self._weights @ by_column), weight, valid
         at, values = vec.without_nulls(values, node if role == "kept" else _LEAF)
-        if role not in ("value", "kept"):
-            values = self._json.parse(values.strings(), node)
         weights = self._weights_at(np.arange(values.length) if at is None else at, by_column)
-        return int(np.dot(_content(values, node, depth), weights)), int(weights.sum()), valid
+        runs = [values] if role in ("value", "kept") else self._json.runs(values.strings(), node)
+        hashes = np.concatenate([_content(run, node, depth) for run in runs])
+        return int(np.dot(hashes, weights)), int(weights.sum()), valid
 
     def _weights_at(self, cells: Array, by_column: Array) -> Array:
         if len(by_column) == 1:

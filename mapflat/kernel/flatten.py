@@ -13,6 +13,7 @@ from mapflat.kernel.json_writer import to_json
 from mapflat.kernel.layout import Layout, Spill
 from mapflat.kernel.level import Grid, Level, Scatter, count_bits
 from mapflat.kernel.paths import Path, describe
+from mapflat.kernel.rare_keys import sift
 from mapflat.kernel.survey import Role, Survey, Variety
 from mapflat.kernel.tables import Table
 from mapflat.parquet import vector as vec
@@ -127,18 +128,20 @@ class Flattener:
             filled = None if filled is None or found is None else filled | found
         return filled
 
-    def _union(self, node: Node, values: Vector, level: Level, place: Place) -> Mask:
+    def _union(self, node: Node, values: Vector, level: Level, place: Place) -> Mask | None:
         filled = np.zeros(values.length, np.bool_)
         for tag, (choice, child) in enumerate(zip(node.children, values.children, strict=True)):
             if child.length:
                 below = level.only(chosen := values.data == tag).field(choice.name, None)
                 found = self._walk(choice, child, below, (*place, choice.name), mark_nulls=True)
-                filled[chosen] = True if found is None else found
-        return filled
+                if found is None:
+                    filled |= chosen
+                else:
+                    filled[chosen] = found
+        return None if filled.all() else filled
 
     def _collection(self, node: Node, values: Vector, level: Level, place: Place) -> Mask | None:
-        items = Items(node, values, level)
-        numbers, paths, spill = self._choose(items, node, level, place)
+        items, numbers, paths, spill = self._choose(node, values, level, place)
         if spill and not spill.promoted:
             return self._emit_json("json", node, values, level, values.valid)
         below, kept = items.level(numbers, paths)
@@ -166,25 +169,31 @@ class Flattener:
         return None if filled.all() else filled
 
     def _choose(
-        self, items: Items, node: Node, level: Level, place: Place
-    ) -> tuple[Array, list[Path], Spill | None]:
+        self, node: Node, values: Vector, level: Level, place: Place
+    ) -> tuple[Items, Array, list[Path], Spill | None]:
         """Survey a list or map, and choose the paths that become columns."""
         table, rows = self._table, level.cells.height
-        spill = self._layout.get(place)
-        variety = Variety(table.room_for(place, node, table.max_columns), None, items.longest)
+        spill, limit = self._layout.get(place), table.room_for(place, node, table.max_columns)
+        # A key below this in every unit is far from frequent in the whole.
+        frequent, watched = layouts.FREQUENT * rows / 4, spill.watched if spill else frozenset()
+        sifted = None
+        if node.kind == "map":
+            sifted = sift(values.children[0], node.key.scalar, limit, frequent, watched)
+        items = Items(node, values, level, sifted)
+        variety = Variety(limit, None, items.longest)
         paths: list[Path] = []
-        if len(items.used) <= variety.limit:
+        if not sifted and len(items.used) <= limit:
             variety.paths = set(paths := items.paths(items.used))
         if node.kind == "map":
-            _count_frequent(items, variety, paths, spill, rows)
+            _count_frequent(items, variety, paths, watched, frequent)
         if not spill and layouts.overflows(table, place, node, variety, table.max_columns):
             spill = layouts.spill_of(variety, rows, variety.limit)
         variety.choices = {spill.promoted if spill else None}
         self._survey.note(place, variety)
         if not spill:
-            return items.used, paths, None
+            return items, items.used, paths, None
         numbers = items.find(spill.promoted)
-        return numbers, items.paths(numbers), spill
+        return items, numbers, items.paths(numbers), spill
 
     def _set_aside(
         self,
@@ -224,19 +233,18 @@ def _some(items: Vector, node: Node, kept: Mask | None) -> Vector:
 
 
 def _count_frequent(
-    items: Items, variety: Variety, all_paths: list[Path], spill: Spill | None, rows: int
+    items: Items, variety: Variety, all_paths: list[Path], watched: frozenset[Path], least: float
 ) -> None:
     """Count the keys that might be frequent in the dataset as a whole; bound the rest."""
     counts = items.counts.take(items.used)
-    frequent = counts >= layouts.FREQUENT * rows / 4
+    frequent = counts >= least
     if frequent.all() and all_paths:
         variety.counts = dict(zip(all_paths, counts.tolist(), strict=True))
         return
-    watched = spill.watched if spill else frozenset()
     frequent |= np.isin(items.used, items.find(watched))
     variety.counts = dict.fromkeys(watched, 0)
     variety.counts.update(
         zip(items.paths(items.used[frequent]), counts[frequent].tolist(), strict=True)
     )
-    if floor := int(counts[~frequent].max(initial=0)):
+    if floor := int(counts[~frequent].max(initial=items.sifted.floor if items.sifted else 0)):
         variety.floor, variety.floors_counted = floor, dict.fromkeys(variety.counts, floor)

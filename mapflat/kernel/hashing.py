@@ -16,11 +16,12 @@ from mapflat.parquet.vector import Array, Vector
 U64 = np.uint64
 # Arrays, which numpy takes faster than scalars.
 _ONE, _HALF = np.array(1, U64), np.array(32, U64)
-_GOLDEN = U64(0x9E3779B97F4A7C15)
+GOLDEN = U64(0x9E3779B97F4A7C15)
 _ODD = (np.array(0xD6E8FEB86659FD93, U64), np.array(0xA0761D6478BD642F, U64))
 
 
 _REMEMBERED = 4096
+_BLOCK = 256 << 10
 
 
 def mix(words: Array) -> Array:
@@ -33,7 +34,7 @@ def mix(words: Array) -> Array:
 
 def weights(hashes: Array, depth: int) -> Array:
     """Odd multipliers, so that no change in what they multiply is lost."""
-    mixed = mix(hashes + U64((depth + 1) * int(_GOLDEN) % 2**64))
+    mixed = mix(hashes + U64((depth + 1) * int(GOLDEN) % 2**64))
     mixed |= _ONE
     return mixed
 
@@ -58,7 +59,7 @@ def _folded(words: Array) -> Array:
 @functools.lru_cache(maxsize=64)
 def _powers(count: int, step: int = 1) -> Array:
     """The weights of every `step`th word of a string."""
-    return np.cumprod(np.array([1, pow(int(_GOLDEN), step, 2**64)], U64).repeat([1, count - 1]))
+    return np.cumprod(np.array([1, pow(int(GOLDEN), step, 2**64)], U64).repeat([1, count - 1]))
 
 
 @functools.cache
@@ -106,11 +107,10 @@ def string_hashes(strings: pa.Array) -> Array:
     if len(content) + 8 * len(offsets) <= _REMEMBERED:
         return _small_hashes(offsets.tobytes(), content.tobytes()).copy()
     # In blocks, so that the temporaries stay in the cache.
-    step = max(1, len(strings) * (256 << 10) // max(len(content) + 8 * len(strings), 1))
-    if step >= len(strings):
+    if len(content) + 8 * len(offsets) <= _BLOCK:
         return _byte_hashes(offsets, content)
-    blocks = (offsets[n : n + step + 1] for n in range(0, len(strings), step))
-    return np.concatenate([_byte_hashes(b - b[0], content[b[0] : b[-1]]) for b in blocks])
+    blocks = map(vec.string_parts, vec.string_blocks(strings, _BLOCK))
+    return np.concatenate([_byte_hashes(*block) for block in blocks])
 
 
 def leaf_hashes(leaf: Vector, scalar: Scalar) -> Array:

@@ -11,6 +11,7 @@ import pyarrow as pa
 from mapflat.kernel import literals
 from mapflat.kernel.level import Grid, Level, Scatter
 from mapflat.kernel.paths import Path, Step
+from mapflat.kernel.rare_keys import Sifted
 from mapflat.parquet import compute
 from mapflat.parquet import vector as vec
 from mapflat.parquet.schema import Node
@@ -18,13 +19,20 @@ from mapflat.parquet.vector import Array, Mask, Vector
 
 
 class Items:
-    """Numbers the distinct paths of a container's items. `counts` has the items under each."""
+    """Numbers the distinct paths of a container's items. `counts` has the items under each.
 
-    def __init__(self, node: Node, values: Vector, level: Level) -> None:
+    Of a map that was `sifted`, only the common entries are numbered.
+    """
+
+    def __init__(self, node: Node, values: Vector, level: Level, sifted: Sifted | None) -> None:
         self._node = node
         self._level = level
+        self.sifted = sifted
         self._lengths = values.lengths
         self.longest = int(self._lengths.max(initial=0))
+        if sifted:
+            values = vec.keep_items(values, node, sifted.common)
+            self._lengths = values.lengths
         first_row = self._first_row(values)
         self._regular = first_row is not None
         self._number(first_row or values)
@@ -99,6 +107,14 @@ class Items:
 
     def level(self, numbers: Array, paths: list[Path]) -> tuple[Level, Mask | None]:
         """The level of the items with these numbers, and which items they are unless all."""
+        below, kept = self._level_of(numbers, paths)
+        if not self.sifted:
+            return below, kept
+        of_all = self.sifted.common.copy()
+        of_all[self.sifted.common] = True if kept is None else kept
+        return below, of_all
+
+    def _level_of(self, numbers: Array, paths: list[Path]) -> tuple[Level, Mask | None]:
         height, everything = self._level.cells.height, len(numbers) == len(self.used)
         if self._regular and everything:
             return Level(paths, Grid(height, len(paths))), None

@@ -15,18 +15,25 @@ from mapflat.parquet.schema import Node
 from mapflat.parquet.types import TEXT_KINDS, Scalar
 from mapflat.parquet.vector import Vector
 
+_AT_ONCE = 1 << 15
+_BRACES = vec.string_array([b"{", b'{"'])
+
 
 def _text(text: str) -> pa.Scalar:
     return vec.string_array([text.encode()])[0]
 
 
-def _joined(*pieces: str | pa.Array) -> pa.Array:
-    arguments = [_text(piece) if isinstance(piece, str) else piece for piece in (*pieces, "")]
+def _joined(*pieces: str | pa.Array, between: str = "") -> pa.Array:
+    arguments = [_text(piece) if isinstance(piece, str) else piece for piece in (*pieces, between)]
     return compute.call("binary_join_element_wise", *arguments)
 
 
 def to_json(values: Vector, node: Node) -> pa.LargeBinaryArray:
     """The JSON text of each element."""
+    return pa.concat_arrays([_json(block, node) for block in vec.blocks(values, node, _AT_ONCE)])
+
+
+def _json(values: Vector, node: Node) -> pa.Array:
     if node.kind == "leaf":
         texts = _leaf(values, node.scalar)
     elif node.kind == "union":
@@ -46,22 +53,25 @@ def _object(values: Vector, node: Node) -> pa.Array:
     pieces: list[str | pa.Array] = []
     for field, child in zip(node.children, values.children, strict=True):
         name = json.dumps(field.name, ensure_ascii=False)
-        pieces += f"{',' if pieces else '{'}{name}:", to_json(child, field)
+        pieces += f"{',' if pieces else '{'}{name}:", _json(child, field)
     return _joined(*pieces, "}")
 
 
 def _collection(values: Vector, node: Node) -> pa.Array:
-    opening, closing = "[]"
+    opening: str | pa.Array
+    opening, comma, closing = "[", ",", "]"
     if node.kind == "list":
-        items = to_json(values.children[0], node.item)
+        items = _json(values.children[0], node.item)
     elif node.key.kind != "leaf":
         items = _object(values, node)
     else:
+        # A key's first quote goes with what comes before it: each piece costs as much as a key.
         keys = _escaped(values.children[0], node.key.scalar)
-        items = _joined('"', keys, '":', to_json(values.children[1], node.item))
-        opening, closing = "{}"
+        items = _joined(keys, _json(values.children[1], node.item), between='":')
+        opening = vec.take_strings(_BRACES, (values.lengths > 0).view(np.int8))
+        comma, closing = ',"', "}"
     lists = pa.LargeListArray.from_arrays(vec.arrow(values.data), items)
-    return _joined(opening, compute.call("binary_join", lists, _text(",")), closing)
+    return _joined(opening, compute.call("binary_join", lists, _text(comma)), closing)
 
 
 def _union(values: Vector, node: Node) -> pa.Array:
@@ -69,7 +79,7 @@ def _union(values: Vector, node: Node) -> pa.Array:
     for tag, (choice, child) in enumerate(zip(node.children, values.children, strict=True)):
         if child.length:
             positions[values.data == tag] = np.arange(child.length) + sum(map(len, texts))
-            texts.append(child.strings() if choice.name == "json" else to_json(child, choice))
+            texts.append(child.strings() if choice.name == "json" else _json(child, choice))
     return vec.take_strings(pa.concat_arrays(texts), positions)
 
 
@@ -87,7 +97,9 @@ def _escaped(leaf: Vector, scalar: Scalar) -> pa.Array:
     if scalar.kind not in TEXT_KINDS:
         return texts
     content = vec.string_parts(literals.as_utf8(texts))[1]
-    special = content[(content < 0x20) | (content == ord('"')) | (content == ord("\\"))]
+    if not (marks := (content < 0x20) | (content == ord('"')) | (content == ord("\\"))).any():
+        return texts
+    special = content[marks]
     # Backslashes sort last and so go first, before the other escapes add their own.
     for byte in np.unique(special)[::-1].tolist():
         texts = compute.replace("substring", texts, chr(byte), json.dumps(chr(byte))[1:-1])

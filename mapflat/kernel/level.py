@@ -139,6 +139,9 @@ class Level:
 
     def only(self, kept: Mask) -> Level:
         """Some of the elements, under the paths that they use."""
+        if isinstance(cells := self.cells, Grid) and vec.is_periodic(kept, cells.width):
+            paths = list(itertools.compress(self.paths, kept[: cells.width].tolist()))
+            return Level(paths, Grid(cells.height, len(paths)))
         slots = self.cells.slots[kept]
         sizes = np.bincount(slots, minlength=len(self.paths))
         paths = [self.paths[slot] for slot in np.flatnonzero(sizes).tolist()]

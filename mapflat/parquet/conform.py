@@ -9,6 +9,7 @@ from mapflat.errors import RefusedError, damaged
 from mapflat.parquet import vector as vec
 from mapflat.parquet.adapt import adapt
 from mapflat.parquet.julian import Calendar
+from mapflat.parquet.keys import coded_keys
 from mapflat.parquet.reader import WRAPPED
 from mapflat.parquet.schema import Node, Place, dotted
 from mapflat.parquet.types import Scalar
@@ -98,28 +99,8 @@ def conform(
                 f"map {dotted(place)!r} has a null key, which Parquet forbids",
                 "Rewrite the part without it, or drop the column with a rule.",
             )
-        if children[0].pool is not None:
-            children = (
-                _coded_keys(children[0], int(offsets[1] - offsets[0]) if len(array) else 0),
-                children[1],
-            )
+        children = (coded_keys(children[0], offsets), children[1])
     return Vector(len(array), valid, offsets - offsets[0], children)
-
-
-def _coded_keys(keys: Vector, period: int) -> Vector:
-    """Keys as codes. Where all maps repeat the first one's `period` keys, only those are hashed."""
-    if keys.distinct or not period or keys.length % period:
-        return vec.deduplicated(keys)
-    offsets, content = vec.string_parts(keys.pool)
-    first = int(offsets[period])
-    if not (
-        first
-        and vec.is_periodic(content, first)
-        and (offsets[period:] - offsets[:-period] == first).all()
-    ):
-        return vec.deduplicated(keys)
-    coded = vec.deduplicated(vec.pooled(vec.strings_from(offsets[: period + 1], content)))
-    return coded.with_data(np.tile(coded.data, keys.length // period))
 
 
 def _fields(

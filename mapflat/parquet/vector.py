@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -58,7 +58,11 @@ class Vector(Struct, frozen=True, eq=False, gc=False):
 
     def strings(self) -> pa.LargeBinaryArray:
         """A leaf's byte strings, with an arbitrary one in the place of each null."""
-        return take_strings(self.pool, self.data)
+        data, pool = self.data, self.pool
+        in_a_row = self.length > 64 and data[-1] - data[0] == self.length - 1
+        if pool is not None and in_a_row and (data[1:] > data[:-1]).all() and data[-1] < len(pool):
+            return pool.slice(data[0], self.length)
+        return take_strings(pool, data)
 
 
 def dtype_of(scalar: Scalar) -> np.dtype[Any]:
@@ -94,6 +98,13 @@ def owners(offsets: Array) -> Array:
 def ranks(offsets: Array) -> Array:
     """For each item, its position in its container."""
     return np.arange(offsets[-1]) - np.repeat(offsets[:-1], offsets[1:] - offsets[:-1])
+
+
+def items_at(offsets: Array, containers: Array) -> tuple[Array, Array]:
+    """The offsets of some containers when taken in this order, and the positions of their items."""
+    starts = offsets.take(containers)
+    own = offsets_of(lengths := offsets[1:].take(containers) - starts)
+    return own, np.repeat(starts - own[:-1], lengths) + np.arange(own[-1])
 
 
 def gather(table: Array, positions: Array, *, trusted: bool = True) -> Array:
@@ -202,6 +213,8 @@ def deduplicated(leaf: Vector) -> Vector:
     """The same byte strings over a pool that holds each once."""
     if leaf.distinct:
         return leaf
+    if len(leaf.pool or ()) > 2 * leaf.length:
+        leaf = pooled(leaf.strings(), leaf.valid)
     encoded = compute.call("dictionary_encode", leaf.pool)
     codes = gather(numbers(encoded.indices, np.int32), leaf.data)
     return Vector(leaf.length, leaf.valid, codes, pool=encoded.dictionary, distinct=True)
@@ -237,9 +250,7 @@ def take(vector: Vector, node: Node, positions: Array) -> Vector:
             for tag in range(len(node.children))
         ]
     else:
-        lengths = vector.lengths.take(positions)
-        data = offsets_of(lengths)
-        items = np.repeat(vector.data.take(positions) - data[:-1], lengths) + np.arange(data[-1])
+        data, items = items_at(vector.data, positions)
         inner = [items] * len(node.children)
     return Vector(
         len(positions), valid, data, tuple(map(take, vector.children, node.children, inner))
@@ -249,17 +260,36 @@ def take(vector: Vector, node: Node, positions: Array) -> Vector:
 def sliced(vector: Vector, node: Node, start: int, end: int) -> Vector:
     """Elements `start` to `end`, without a copy of any leaf."""
     end = min(end, vector.length)
-    if node.kind == "union":
-        return take(vector, node, np.arange(start, end))
     valid = None if vector.valid is None else vector.valid[start:end]
     data, first, last = vector.data[start:end], start, end
     if node.kind in ("list", "map"):
         first, last = int(vector.data[start]), int(vector.data[end])
         data = vector.data[start : end + 1] - first
-    children = tuple(
-        sliced(v, n, first, last) for v, n in zip(vector.children, node.children, strict=True)
-    )
+    ranges = [(first, last)] * len(node.children)
+    for tag, child in enumerate(vector.children if node.kind == "union" else ()):
+        before = int(np.count_nonzero(vector.data[:start] == tag)) if child.length else 0
+        ranges[tag] = before, before + int(np.count_nonzero(data == tag))
+    below = zip(vector.children, node.children, ranges, strict=True)
+    children = tuple(sliced(v, n, *own) for v, n, own in below)
     return replace(vector, length=end - start, valid=valid, data=data, children=children)
+
+
+def blocks(vector: Vector, node: Node, size: int) -> Iterator[Vector]:
+    """Runs of elements with about `size` leaf values each, to work on within the cache."""
+    if (count := 1 + _leaf_values(vector) // size) == 1 or not vector.length:
+        return iter([vector])
+    step = -(-vector.length // count)
+    return (sliced(vector, node, start, start + step) for start in range(0, vector.length, step))
+
+
+def _leaf_values(vector: Vector) -> int:
+    return max(map(_leaf_values, vector.children), default=vector.length)
+
+
+def string_blocks(strings: pa.Array, size: int) -> Iterator[pa.Array]:
+    """Runs of strings that take up about `size` bytes each."""
+    step = max(len(strings) * size // max(strings.nbytes, 1), 1)
+    return (strings.slice(start, step) for start in range(0, len(strings) or 1, step))
 
 
 def without_nulls(vector: Vector, node: Node) -> tuple[Array | None, Vector]:

@@ -124,6 +124,7 @@ def test_a_key_with_several_json_types_gets_a_column_for_each(lake):
         '{"a": 1',
         '{"a": 0.1234567890123456789012}',
         '{"a": 1e-400}',
+        '{"a": -0}',
         '{"a": "\\ud800"}',
     ],
 )
