@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -36,8 +37,9 @@ class Values(Struct, frozen=True, eq=False, gc=False):
 class Coder:
     """Not for use by two threads at once: it keeps a lookup table."""
 
-    def __init__(self) -> None:
-        self._table = np.empty(_TABLE_SIZE, np.uint16)
+    @cached_property
+    def _table(self) -> Array:
+        return np.empty(_TABLE_SIZE, np.uint16)
 
     def values(self, leaf: Vector, scalar: Scalar) -> Values:
         if leaf.pool is None or not leaf.length:

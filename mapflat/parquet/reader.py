@@ -114,7 +114,6 @@ class PageReader:
                 page_checksum_verification=True,
                 **limits,
             )
-        self._reader.set_use_threads(False)
 
     def prefetch(self, chunks: Iterable[wire.ColumnMetaData]) -> None:
         """Fetch these chunks side by side, where each read would otherwise be a request."""
@@ -129,7 +128,7 @@ class PageReader:
     def read_all(self, leaves: Sequence[int]) -> pa.Table:
         """The same in all row groups, whose leaves must not be coded."""
         with decoding():
-            return self._reader.read_all(leaves)
+            return self._reader.read_all(leaves, use_threads=False)
 
     def batches(self, group: int, leaves: Sequence[int], rows: int) -> Iterator[pa.RecordBatch]:
         with decoding():
