@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import functools
 import sys
 from collections.abc import Callable
+from functools import cached_property, partial
 
 import pyarrow as pa
 
@@ -28,12 +28,12 @@ _LARGEST_PROBE = 8 << 10
 _SKIMMING_MAY_COST = 1.2
 _NOISE = 0.88
 
-snappy: Compress = functools.partial(pa.Codec("snappy").compress, asbytes=True)
+snappy: Compress = partial(pa.Codec("snappy").compress, asbytes=True)
 
 
 def _frames(options: dict[int, int]) -> Compress:
     compressor = zstd.ZstdCompressor(options=options)
-    return functools.partial(compressor.compress, mode=compressor.FLUSH_FRAME)
+    return partial(compressor.compress, mode=compressor.FLUSH_FRAME)
 
 
 def _probe(data: bytes | memoryview) -> bytes:
@@ -46,10 +46,18 @@ def _probe(data: bytes | memoryview) -> bytes:
 class Zstd:
     """Not for use by two threads at once."""
 
-    def __init__(self) -> None:
-        self._for_text = _frames({_Option.compression_level: 1})
-        self._for_numbers = _frames(_LONG_MATCHES)
-        self._skimming = _frames(_SKIMMING)
+    # Setting a compressor up takes as long as a few small chunks do, so each waits until needed.
+    @cached_property
+    def _for_text(self) -> Compress:
+        return _frames({_Option.compression_level: 1})
+
+    @cached_property
+    def _for_numbers(self) -> Compress:
+        return _frames(_LONG_MATCHES)
+
+    @cached_property
+    def _skimming(self) -> Compress:
+        return _frames(_SKIMMING)
 
     def text(self, page: bytes) -> bytes:
         return self._compress(page, self._for_text)

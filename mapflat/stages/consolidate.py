@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import msgspec
@@ -34,8 +33,6 @@ from mapflat.state.records import OutputFile
 from mapflat.state.store import Store
 from mapflat.storage import Location
 from mapflat.storage.ranges import RangeFile
-
-_WRITERS = 4
 
 
 class Consolidated(Struct, frozen=True):
@@ -115,13 +112,14 @@ def consolidate(
 def _write_files(task: _FileTask) -> list[OutputFile]:
     described, groups = task.column_map, task.segment.groups
     fields, copier = described.table.fields, _Copier(task.staging, described.table)
+    alone = len(task.segment.files) == 1
     schema = OutputSchema(fields)
     keys = task.keys | arrow_types.footer_keys(fields, described.flat_arrow_types())
 
     def write(n: int, chunks: Callable[[RowGroup], list[Placed]]) -> OutputFile:
         plan = task.segment.files[n]
         own = replace(described, number=plan.number, partition=plan.partition)
-        with (file := task.home / plan.path).create(durable=task.durable) as out:
+        with (file := task.home / plan.path).create(durable=task.durable and alone) as out:
             writer = FileWriter(out)
             for group in groups:
                 writer.add_row_group(group.cuts[n], chunks(group))
@@ -130,12 +128,13 @@ def _write_files(task: _FileTask) -> list[OutputFile]:
         stamp = entry.stamp if entry else ""
         return OutputFile(own.suffix, plan.path, writer.size, checksum, rows, stamp)
 
-    if len(task.segment.files) == 1:
+    if alone:
         return [write(0, lambda group: copier.chunks(group)[0])]
     cut = copier.chunks(*groups)
-    # Most of a small file's time is spent waiting for the disk or the store.
-    with ThreadPoolExecutor(_WRITERS) as pool:
-        return list(pool.map(lambda n: write(n, lambda _: cut[n]), range(len(cut))))
+    files = list(task.home.concurrently(lambda n: write(n, lambda _: cut[n]), range(len(cut))))
+    if task.durable:  # one at a time, flushing would take longer than all else
+        task.home.flush()
+    return files
 
 
 class _Copier:
