@@ -10,6 +10,7 @@ from __future__ import annotations
 import hashlib
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 
 import msgspec
 from msgspec import Struct
@@ -18,12 +19,13 @@ from mapflat.kernel.columns import FlatTable, plan_columns
 from mapflat.kernel.layout import Layout, Spill, decide, follows
 from mapflat.kernel.survey import Survey
 from mapflat.kernel.tables import Table
+from mapflat.stages.bundles import bundled, require_room, with_room
 from mapflat.stages.discover import SourceSchema
 from mapflat.stages.job import Job
 from mapflat.stages.piece import Chunks, GroupKey, GroupSummary, PieceTask, ensure_piece
 from mapflat.stages.recipe import Layouts, Recipe, Surveys, with_exact_times
 from mapflat.stages.sample import Sample
-from mapflat.stages.units import bundled, plan_bands, plan_units
+from mapflat.stages.units import plan_bands, plan_units
 from mapflat.storage import Location
 from mapflat.version import VERSION
 
@@ -58,10 +60,12 @@ def convert(
     inputs = f"{job.dataset.fingerprint}-{job.settings.fingerprint(source.columns)}-{VERSION}"
     for stale in set(staging.listing().folders) - {inputs}:
         (staging / stale).delete_tree()
-    pieces = staging / inputs
-    return with_exact_times(
-        sample.recipe, lambda r: _Conversion(job, source, r, pieces, at_one_go).run(sample.layouts)
-    )
+
+    def attempt(recipe: Recipe, most_bundled: int) -> Converted:
+        conversion = _Conversion(job, source, recipe, staging / inputs, at_one_go, most_bundled)
+        return conversion.run(sample.layouts)
+
+    return with_exact_times(sample.recipe, lambda recipe: with_room(partial(attempt, recipe)))
 
 
 def settle(table: Table, survey: Survey, room: int) -> tuple[Layout, int, FlatTable | None]:
@@ -81,7 +85,13 @@ def settle(table: Table, survey: Survey, room: int) -> tuple[Layout, int, FlatTa
 
 class _Conversion:
     def __init__(
-        self, job: Job, source: SourceSchema, recipe: Recipe, staging: Location, at_one_go: bool
+        self,
+        job: Job,
+        source: SourceSchema,
+        recipe: Recipe,
+        staging: Location,
+        at_one_go: bool,
+        most_bundled: int,
     ) -> None:
         self._at_one_go = at_one_go
         self._job = job
@@ -90,7 +100,7 @@ class _Conversion:
         self._memory = job.runner.capacity.unit_memory
         self._bands = plan_bands(source, self._memory, fold=job.settings.fold_partitions)
         if len(recipe.tables) == 1:  # a child table has other rows than a bundle is cut into
-            self._bands = bundled(self._bands, self._memory)
+            self._bands = bundled(self._bands, self._memory, most_bundled)
         self._units = [
             (n, unit)
             for n, band in enumerate(self._bands)
@@ -116,6 +126,8 @@ class _Conversion:
                 self._adopt(table.name, layout)
                 tables += [flat] if flat else []
             if len(tables) == len(rooms):
+                folders = max((len(band.bundled) for band in self._bands), default=0)
+                require_room(folders, len(tables[0].columns), self._memory)
                 return msgspec.structs.replace(
                     converted, tables=tables, units_resumed=first.units_resumed
                 )

@@ -26,6 +26,7 @@ from mapflat.parquet.nested_encoder import encode_field
 from mapflat.parquet.schema import Node
 from mapflat.parquet.types import Scalar
 from mapflat.parquet.vector import Array
+from mapflat.stages.bundles import require_room
 from mapflat.stages.recipe import Layouts, Recipe, Surveys, UnitFlattener
 from mapflat.stages.units import Unit
 from mapflat.storage import Location, Writable
@@ -124,7 +125,7 @@ def ensure_piece(task: PieceTask) -> Piece:
     file = task.staging / f"{task.name}-{os.urandom(4).hex()}.chunks"
     flattener, held = UnitFlattener(task.source, task.recipe, task.unit, task.layouts), io.BytesIO()
     with memory_slot(task.memory), nullcontext(held) if task.hold else file.create() as out:
-        writer = _PieceWriter(out, task.unit.band.cuts)
+        writer = _PieceWriter(out, task.unit.band.cuts, task.memory)
         writer.convert(flattener)
     chunks = Chunks(
         task.name, file.name, writer.size, (held.getvalue(), writer.index) if task.hold else None
@@ -139,7 +140,8 @@ def ensure_piece(task: PieceTask) -> Piece:
 
 
 class _PieceWriter:
-    def __init__(self, out: Writable, cuts: tuple[int, ...]) -> None:
+    def __init__(self, out: Writable, cuts: tuple[int, ...], memory: int) -> None:
+        self._memory = memory
         self._cuts = cuts
         self._out = out
         self._encoder = Encoder()
@@ -178,6 +180,7 @@ class _PieceWriter:
         node: Node,
         cells: Cells,
     ) -> None:
+        require_room(len(self._cuts), len(index.chunks), self._memory)
         field = flat_field("", role, node, plain=len(path) == 1)
         chunks = encode_field(self._encoder, *as_stored(cells, field, stored), self._cuts)
         for chunk in chunks:

@@ -2,22 +2,19 @@
 
 A band is a run of rows that becomes one row group: many small source row groups joined. A source
 row group too large for that is a band of its own, streamed in slices that each become a row
-group. Small Hive folders are bundled into one band, which is cut into a row group for each.
-A unit is some of a band's columns. None of this depends on the number of workers.
+group. A unit is some of a band's columns. None of this depends on the number of workers.
 """
 
 from __future__ import annotations
 
 import itertools
 import math
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
 from msgspec import Struct
 
 from mapflat.lake.files import partition_of
-from mapflat.parquet.vector import SMALL_GROUP
 from mapflat.stages.discover import Group, Part, SourceSchema
 
 T = TypeVar("T")
@@ -25,7 +22,6 @@ T = TypeVar("T")
 MAX_GROUP_ROWS = 1 << 20
 # In a tiny row group the cost is per chunk, not per value, so all its columns are read at once.
 _TINY_CHUNK_LOAD = 100_000
-_MOST_BUNDLED = 64
 
 
 class Span(Struct, frozen=True, array_like=True):
@@ -71,7 +67,7 @@ def spans_of(parts: Sequence[Part]) -> Iterator[Span]:
         yield from (Span(bare, n, group) for n, group in enumerate(part.groups) if group.rows)
 
 
-def _share(span: Span, memory: int) -> float:
+def share_of(span: Span, memory: int) -> float:
     """The fraction of a band that a span takes up."""
     group = span.group
     held = group.load / 5 if span.tiny else 2 * group.size
@@ -85,9 +81,9 @@ def plan_bands(source: SourceSchema, memory: int, *, fold: bool) -> list[Band]:
     )
     for partition, parts in by_folder:
         own = list(spans_of(list(parts)))
-        for spans in _runs(own, [_share(span, memory) for span in own]) or [[]]:
+        for spans in even_runs(own, [share_of(span, memory) for span in own]) or [[]]:
             rows = sum(span.group.rows for span in spans)
-            count = min(math.ceil(_share(spans[0], memory)), rows) if len(spans) == 1 else 1
+            count = min(math.ceil(share_of(spans[0], memory)), rows) if len(spans) == 1 else 1
             step = math.ceil(rows / count) or 1
             slices = tuple(min(step, rows - start) for start in range(0, rows, step))
             bands.append(Band(partition, row, tuple(spans), slices))
@@ -95,7 +91,7 @@ def plan_bands(source: SourceSchema, memory: int, *, fold: bool) -> list[Band]:
     return bands
 
 
-def _runs(items: list[T], shares: list[float]) -> list[list[T]]:
+def even_runs(items: list[T], shares: list[float]) -> list[list[T]]:
     """Consecutive items in runs of about equal size, so that no row group is a small remainder."""
     count = math.ceil(total := sum(min(share, 1) for share in shares)) or 1
     # A few long tasks keep all workers busy only if their number divides evenly.
@@ -109,33 +105,6 @@ def _runs(items: list[T], shares: list[float]) -> list[list[T]]:
         runs[-1].append(item)
         filled += share
     return runs
-
-
-def bundled(bands: list[Band], memory: int) -> list[Band]:
-    """The same rows, with Hive folders joined where each is a small row group of tiny ones."""
-    in_folder = Counter(band.partition for band in bands)
-
-    def is_small(band: Band) -> bool:
-        one_group = in_folder[band.partition] == 1 and len(band.slices) == 1
-        return one_group and band.slices[0] < SMALL_GROUP and all(s.tiny for s in band.spans)
-
-    def share(band: Band) -> float:
-        return max(sum(_share(span, memory) for span in band.spans), 1 / _MOST_BUNDLED)
-
-    found: list[Band] = []
-    for small, alike in itertools.groupby(bands, is_small):
-        own = list(alike)
-        found += map(_bundle, _runs(own, list(map(share, own)))) if small else own
-    return found
-
-
-def _bundle(bands: list[Band]) -> Band:
-    if len(bands) == 1:
-        return bands[0]
-    spans = tuple(span for band in bands for span in band.spans)
-    folders = tuple((band.partition, band.slices[0]) for band in bands)
-    rows = sum(rows for _, rows in folders)
-    return Band(bands[0].partition, bands[0].first_row, spans, (rows,), folders)
 
 
 def plan_units(band: Band, source: SourceSchema, memory: int) -> list[Unit]:

@@ -9,8 +9,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from mapflat.execution.capacity import UNIT_MEMORY
 from mapflat.parquet.encoder import Encoder
 from tests.kernel.test_properties import random_rules
+from tests.support.faults import audit
 from tests.support.generate import random_split, random_table
 from tests.support.lake import Lake, maps, read, rows_of
 
@@ -36,7 +38,7 @@ def test_rows_and_statistics_are_the_same_as_folder_by_folder(tmp_path, monkeypa
     parts, rules = random_split(r, table), r.choice(["", random_rules(r, table)])
     outputs = []
     for most in (r.choice([2, 64]), 1):
-        monkeypatch.setattr("mapflat.stages.units._MOST_BUNDLED", most)
+        monkeypatch.setattr("mapflat.stages.bundles._MOST_FOLDERS", most)
         write_days(lake := Lake(tmp_path / str(most)), *parts)
         lake.migrate(rules)
         outputs.append({f.relative_to(lake.dest): described(f) for f in lake.files()})
@@ -88,3 +90,15 @@ def test_a_damaged_part_is_named(lake):
     with (lake.source / "d/day=001/part-0.parquet").open("r+b") as file:
         file.write(b"PAR1" + b"\xff" * 40)
     assert "day=001" in lake.refusal()
+
+
+@pytest.mark.parametrize(
+    ("keys", "units"), [(5, range(1, 2)), (40, range(3, 9)), (600, range(16, 17))]
+)
+def test_bundles_are_smaller_where_there_are_many_columns(lake, monkeypatch, keys, units):
+    monkeypatch.setattr("mapflat.stages.bundles._BYTES_PER_CHUNK", UNIT_MEMORY // 200)
+    days = [maps({f"k{key}": day for key in range(day, keys, 16)}) for day in range(16)]
+    write_days(lake, *days)
+    lake.migrate()
+    assert audit(lake.dest)[-1]["figures"]["units"] in units
+    assert rows_of(lake.unflatten().drop_columns("day")) == rows_of(pa.concat_tables(days))
