@@ -105,11 +105,11 @@ class _Sum(NamedTuple):
 class FlatDigest:
     """The digest of top-level columns in one row group, from the cells that `read` gives."""
 
-    def __init__(self, rows: int, read: Read, json: JsonReader) -> None:
-        self._rows = rows
+    def __init__(self, row_weights: Array, read: Read, json: JsonReader) -> None:
+        self._rows = len(row_weights)
         self._read = read
         self._json = json
-        self._weights = hashing.row_weights(rows)
+        self._weights = row_weights
         self._total = int(self._weights.sum())
 
     def of(self, branch: Branch) -> int:

@@ -21,8 +21,9 @@ from mapflat.parquet.encoder import Cells
 from mapflat.parquet.schema import Node, Place
 from mapflat.parquet.vector import Array, Mask, Vector
 
-# Receives each flat column that has a value, with the schema node that it came from.
-Sink = Callable[[Path, Role, Node, Cells], None]
+# Receives the flat columns that have a value, with the schema node that they came from. Short
+# ones come several at once, end to end.
+Sink = Callable[[list[Path], Role, Node, Cells], None]
 # Receives companion columns as rows of bits. Most are never needed, so it need not encode them.
 BitSink = Callable[[list[Path], Role, Array], None]
 
@@ -49,7 +50,7 @@ class Flattener:
         if field.kind == "leaf":  # flat already
             own = values.data if values.valid is None else values.data[values.valid]
             if self._sink and len(own):
-                self._sink(path, "value", field, Cells(values.valid, values.with_data(own)))
+                self._sink([path], "value", field, Cells(values.valid, values.with_data(own)))
             self._survey.count(path, values.length, values.length - len(own), 0)
         elif values.length:
             self._walk(field, values, Level([path], Grid(values.length, 1)), path, mark_nulls=True)
@@ -105,12 +106,9 @@ class Flattener:
         if self._sink is None:
             return
         data = np.arange(values.length) if role == "kept" else values.data
-        for path, (present, own) in zip(
-            level.paths, level.cells.columns(data, chosen), strict=True
-        ):
-            if len(own):
-                taken = vec.take(values, node, own) if role == "kept" else values.with_data(own)
-                self._sink(path, role, node, Cells(present, taken))
+        for slots, present, own in level.cells.columns(data, chosen):
+            taken = vec.take(values, node, own) if role == "kept" else values.with_data(own)
+            self._sink([level.paths[slot] for slot in slots], role, node, Cells(present, taken))
 
     def _emit_json(
         self, role: Role, node: Node, values: Vector, level: Level, chosen: Mask | None

@@ -13,11 +13,19 @@ from mapflat.kernel.paths import Path, Step
 from mapflat.parquet import vector as vec
 from mapflat.parquet.vector import Array, Mask, Vector
 
-# For one path: the rows that have a chosen element (None for all), and those elements' data.
-Column = tuple[Mask | None, Array]
+# For some paths, end to end: their slots, the rows that have a chosen element (None for all),
+# and those elements' data. A path without any is left out.
+Columns = tuple[list[int], Mask | None, Array]
 
+_CELLS_AT_ONCE = 1 << 18
 # A transpose goes through this many bytes at a time, which stay in the processor's cache.
 _CACHED = 32 << 10
+
+
+def _batches(used: Array, height: int) -> Iterator[tuple[slice, list[int]]]:
+    """The slots one by one, or several at once where columns are short."""
+    slots, step = used.tolist(), _CELLS_AT_ONCE // height if height < vec.SMALL_GROUP else 1
+    return ((own := slice(n, n + step), slots[own]) for n in range(0, len(slots), step))
 
 
 def count_bits(rows: Array) -> list[int]:
@@ -58,11 +66,16 @@ class Grid:
         """For each path, a bit for each row."""
         return np.packbits(self._transposed(chosen), axis=1, bitorder="little")
 
-    def columns(self, data: Array, chosen: Mask | None) -> Iterator[Column]:
+    def columns(self, data: Array, chosen: Mask | None) -> Iterator[Columns]:
+        values, used = self._transposed(data), np.arange(self.width)
         if chosen is None:
-            return ((None, values) for values in self._transposed(data))
-        pairs = zip(self._transposed(chosen), self._transposed(data), strict=True)
-        return ((present, values[present]) for present, values in pairs)
+            yield from ((s, None, values[own].ravel()) for own, s in _batches(used, self.height))
+            return
+        masks = self._transposed(chosen)
+        if len(used := used[masks.any(axis=1)]) < self.width:
+            masks, values = masks[used], values[used]
+        for own, slots in _batches(used, self.height):
+            yield slots, (present := masks[own].ravel()), values[own].ravel()[present]
 
 
 @dataclass(frozen=True)
@@ -93,16 +106,21 @@ class Scatter:
         earlier, later = order[same_row], order[same_row + 1]
         return earlier[self.slots[earlier] == self.slots[later]]
 
-    def columns(self, data: Array, chosen: Mask | None) -> Iterator[Column]:
+    def columns(self, data: Array, chosen: Mask | None) -> Iterator[Columns]:
         order, rows, starts = self._sorted
         if chosen is not None:
             kept = chosen.take(order)
             order, rows, starts = order[kept], rows[kept], vec.offsets_of(kept).take(starts)
         data = data.take(order)
-        for start, end in itertools.pairwise(starts.tolist()):
-            present = np.zeros(self.height, np.bool_)
-            present[rows[start:end].astype(np.intp)] = True
-            yield present, data[start:end]
+        sizes, edges = starts[1:] - starts[:-1], starts.tolist()
+        for _, slots in _batches(np.flatnonzero(sizes), self.height):
+            start, end = edges[slots[0]], edges[slots[-1] + 1]
+            cells = rows[start:end].astype(np.intp)
+            if len(slots) > 1:
+                cells += np.repeat(np.arange(len(slots)) * self.height, sizes[slots])
+            present = np.zeros(len(slots) * self.height, np.bool_)
+            present[cells] = True
+            yield slots, present, data[start:end]
 
 
 @dataclass(frozen=True)

@@ -21,12 +21,13 @@ _FLOAT_WORDS = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
 
 def as_utf8(texts: pa.Array) -> pa.Array:
     try:
-        return compute.cast(texts, pa.large_string())
+        (utf8 := texts.view(pa.large_string())).validate(full=True)
     except pa.ArrowInvalid:
         raise RefusedError(
             "a string that must become a name or JSON is not UTF-8",
             'Give its column the rule action = "keep".',
         ) from None
+    return utf8
 
 
 def _is_plain_decimal(scalar: Scalar) -> bool:

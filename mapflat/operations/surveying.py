@@ -9,16 +9,15 @@ from dataclasses import dataclass
 from msgspec import Struct
 from msgspec.structs import replace
 
-from mapflat.kernel.columns import FlatTable, flat_field
+from mapflat.kernel.columns import FlatTable
 from mapflat.kernel.layout import Spill
 from mapflat.kernel.paths import Path
-from mapflat.kernel.retype import as_stored
 from mapflat.kernel.survey import Role, Survey, Variety
 from mapflat.parquet.encoder import Cells, Encoder
-from mapflat.parquet.nested_encoder import encode_field
 from mapflat.parquet.schema import Node
 from mapflat.stages.convert import settle
 from mapflat.stages.discover import SourceSchema
+from mapflat.stages.encoding import encode_columns
 from mapflat.stages.job import Job
 from mapflat.stages.recipe import Field, Layouts, Recipe, Surveys, UnitFlattener, with_exact_times
 from mapflat.stages.sample import sample_units
@@ -61,14 +60,14 @@ class Scales:
 
     def weigh(self, field: Field) -> Sizes:
         sizes: Sizes = {}
-        stored = self._flattener.tables[field.table].stored
+        table = self._flattener.tables[field.table]
 
-        def sink(path: Path, role: Role, node: Node, cells: Cells) -> None:
+        def sink(paths: list[Path], role: Role, node: Node, cells: Cells) -> None:
             if role in COMPANIONS:
                 return
-            flat = flat_field("", role, node, plain=len(path) == 1)
-            chunks = encode_field(self._encoder, *as_stored(cells, flat, stored))
-            sizes[field.table, path, role] = sum(chunk.meta.size for chunk in chunks), 1
+            columns = encode_columns(self._encoder, table, (), paths, role, node, cells)
+            for path, chunks in columns.items():
+                sizes[field.table, path, role] = sum(chunk.meta.size for chunk in chunks), 1
 
         self._flattener.flatten(field, sink, lambda *companions: None)
         return sizes

@@ -11,7 +11,6 @@ from mapflat.parquet.footer import FooterReader, read_tail
 from mapflat.parquet.reader import PageReader, is_dictionary_coded
 from mapflat.parquet.wire import Physical
 from mapflat.storage import Entry, Location
-from mapflat.storage.ranges import RangeFile
 
 
 class FlatFile:
@@ -47,8 +46,8 @@ class FlatFile:
         coded = [n for n in strings if all(_holds_no_plain_value(group[n]) for group in groups)]
         return PageReader(self._whole or (self.location, self.size), self.footer, coded)
 
-    def ranges(self) -> RangeFile:
-        return RangeFile(self.location, self.size, self._whole)
+    def read(self, start: int, end: int) -> bytes:
+        return self._whole[start:end] if self._whole else self.location.read(start, end)
 
 
 def _holds_no_plain_value(chunk: wire.ColumnMetaData) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import deque
 from collections.abc import Callable, Sequence
 
@@ -11,7 +12,7 @@ from mapflat.errors import damaged
 from mapflat.output.flat_file import FlatFile
 from mapflat.parquet import vector as vec
 from mapflat.parquet import wire
-from mapflat.parquet.join import stack
+from mapflat.parquet.join import extent, stack
 from mapflat.parquet.reader import PageReader
 from mapflat.parquet.schema import Node
 from mapflat.parquet.types import Scalar
@@ -20,7 +21,7 @@ from mapflat.parquet.types import Scalar
 _DECODED_AT_ONCE = 4 << 20
 _FETCHED_AT_ONCE = 64 << 20
 # The same for small chunks, by a bound that their real size is nearly always far below.
-_STACKED_AT_ONCE = 64 << 20
+_STACKED_AT_ONCE, _SPARE = 64 << 20, 128
 
 
 def _end_to_end(arrays: list[pa.Array]) -> pa.Array:
@@ -83,62 +84,72 @@ class SmallGroups:
 
     pyarrow takes several times longer to set up a column than to decode a small chunk. So the
     chunks of flat columns of one type are shown to it as the row groups of a single column.
+    `names` has those of the wanted columns that can be read so.
     """
 
     def __init__(self, files: Sequence[FlatFile], group: int, wanted: Sequence[str]) -> None:
         schema = files[0].footer.schema
         groups = [file.meta.row_groups[group] for file in files]
         self._rows = [each.num_rows for each in groups]
-        by_leaf = list(zip(*(each.chunks for each in groups), strict=True))
-        self._chunks = {name: by_leaf[schema.leaves[name].start] for name in wanted}
-        self._data = [file.ranges() for file in files]
-
-        def fetch(n: int) -> None:
-            self._data[n].fetch(chunks[n].extent for chunks in self._chunks.values())
-
-        list(files[0].location.concurrently(fetch, range(len(files))))
+        self._height = sum(self._rows)
         self._fields = schema.columns
-        self._waiting: dict[tuple[Scalar, bool], deque[str]] = {}
+        by_leaf = list(zip(*(each.chunks for each in groups), strict=True))
+        self._chunks: dict[str, tuple[wire.ColumnMetaData, ...]] = {}
+        self._waiting: dict[tuple[Scalar, bool], deque[tuple[str, int]]] = {}
         for name in wanted:
-            self._waiting.setdefault(self._kind(name), deque()).append(name)
-        self._decoded: dict[str, list[pa.Array]] = {}
+            chunks = by_leaf[schema.leaves[name].start]
+            if (
+                self._fields[name].kind == "leaf"
+                and (size := self._most(chunks)) <= _STACKED_AT_ONCE
+            ):
+                self._chunks[name] = chunks
+                self._waiting.setdefault(self._kind(name), deque()).append((name, size))
+        self.names = frozenset(self._chunks)
+        self._decoded: dict[str, pa.Array] = {}
+
+        def fetch(n: int) -> tuple[int, bytes]:
+            start, end = extent((chunks[n] for chunks in self._chunks.values()), files[n].size)
+            return start, files[n].read(start, end)
+
+        fetched = list(files[0].location.concurrently(fetch, range(len(files))))
+        places = itertools.accumulate((len(data) for _, data in fetched), initial=len(wire.MAGIC))
+        self._moves = [place - start for (start, _), place in zip(fetched, places, strict=False)]
+        self._data = b"".join([wire.MAGIC, *(data for _, data in fetched)])
+
+    def _most(self, chunks: Sequence[wire.ColumnMetaData]) -> int:
+        """A bound on a column's decoded size. A dictionary's longest string may be in every row."""
+        if chunks[0].type not in (wire.Physical.BYTE_ARRAY, wire.Physical.FIXED_LEN_BYTE_ARRAY):
+            return _SPARE * self._height
+        sizes = (c.uncompressed_size * (c.num_values if c.dictionary_offset else 1) for c in chunks)
+        return _SPARE * self._height + sum(sizes)
 
     def _kind(self, name: str) -> tuple[Scalar, bool]:
         return (field := self._fields[name]).scalar, field.required
 
     def read(self, *names: str) -> pa.Array:
         """Columns of one type, end to end."""
-        arrays = []
         for name in names:
             while name not in self._decoded:
                 self._decode_more(*self._kind(name))
-            arrays += self._decoded.pop(name)
-        return _end_to_end(arrays)
+        return _end_to_end(list(map(self._decoded.pop, names)))
 
     def _decode_more(self, scalar: Scalar, required: bool) -> None:
-        waiting, names, size = self._waiting[scalar, required], list[str](), 0
-        is_text = scalar.physical == wire.Physical.BYTE_ARRAY
-        while not names or (waiting and size < _STACKED_AT_ONCE):
-            names.append(name := waiting.popleft())
-            chunks = self._chunks[name]
-            if [chunk.num_values for chunk in chunks] != self._rows:
+        waiting, names, total = self._waiting[scalar, required], list[str](), 0
+        while not names or (waiting and total < _STACKED_AT_ONCE):
+            name, size = waiting.popleft()
+            if [chunk.num_values for chunk in self._chunks[name]] != self._rows:
                 raise damaged(f"column {name!r} does not have the rows of its row group")
-            # A dictionary's longest string could be in every row.
-            widest = max(chunk.uncompressed_size for chunk in chunks) if is_text else 256
-            size += widest * sum(self._rows)
-        # The last file comes first, or two chunks that were cut apart at the wrong row would
+            names.append(name)
+            total += size
+        # Not in the order of encoding, or two chunks that were cut apart at the wrong row would
         # make up for each other.
-        own = [
-            (chunk := self._chunks[name][n], data.view(*chunk.extent))
-            for n, data in reversed(list(enumerate(self._data)))
-            for name in names
-        ]
-        leaf = Node("", scalar=scalar, required=required)
-        array = vec.unchunked(PageReader(*stack(own, leaf)).read_all([0]).column(0))
-        if len(array) != len(names) * sum(self._rows):
-            raise damaged(f"one of the columns {names[0]!r} to {names[-1]!r} has too few rows")
-        self._decoded.update((name, []) for name in names)
-        end = len(array)
-        for rows in self._rows:
-            for name in reversed(names):
-                self._decoded[name].append(array.slice(end := end - rows, rows))
+        names.reverse()
+        moved = (pair for n in names for pair in zip(self._chunks[n], self._moves, strict=True))
+        footer = stack(moved, Node("", scalar=scalar, required=required))
+        array = vec.unchunked(PageReader(self._data, footer).read_all([0]).column(0))
+        if len(array) != len(names) * self._height:
+            raise damaged(
+                f"a column from {names[-1]!r} to {names[0]!r} has other rows than it says"
+            )
+        for n, name in enumerate(names):
+            self._decoded[name] = array.slice(n * self._height, self._height)

@@ -24,25 +24,35 @@ _LEAF = Node("")
 
 def _vector(array: pa.Array, field: Node) -> Vector:
     if field.kind != "leaf":
-        return conform(array, field, field, Calendar(), (field.name,))
+        return _conformed(array, field)
     leaf = raw_leaf(array, field.scalar)
     return leaf.with_data(leaf.data, validity(array))
+
+
+def _conformed(array: pa.Array, field: Node) -> Vector:
+    return conform(array, field, field, Calendar(), (field.name,))
 
 
 def _reader(files: Sequence[FlatFile], group: int, wanted: list[str]) -> Callable[..., Vector]:
     """Reads columns of one type by name, end to end. Several files must be small ones."""
     fields = files[0].footer.schema.columns
-    small = files[0].meta.row_groups[group].num_rows < SMALL_GROUP
-    flat = [name for name in wanted if small and fields[name].kind == "leaf"]
-    rest = [name for name in wanted if not small or fields[name].kind != "leaf"]
-    stacked = SmallGroups(files, group, flat) if flat else None
+    if files[0].meta.row_groups[group].num_rows >= SMALL_GROUP:
+        (large,) = (LargeGroup(file, group, wanted) for file in files)
+        return lambda *names: _vector(large.read(*names), fields[names[0]])
+    stacked = SmallGroups(files, group, wanted)
+    rest = [name for name in wanted if name not in stacked.names]
     each = [LargeGroup(file, group, rest) for file in files if rest]
 
     def read(*names: str) -> Vector:
         field = fields[names[0]]
-        if stacked and field.kind == "leaf":
+        if stacked.names.issuperset(names):
             return _vector(stacked.read(*names), field)
-        return vec.concat([_vector(reader.read(*names), field) for reader in each], field)
+        arrays = (
+            reader.read(name)
+            for name in names
+            for reader in ([stacked] if name in stacked.names else each)
+        )
+        return vec.concat([_conformed(array, field) for array in arrays], field)
 
     return read
 

@@ -73,7 +73,7 @@ class Zstd:
                 return self._skimming(page)
         return thorough(page)
 
-    def is_noise(self, numbers: memoryview) -> bool:
+    def is_noise(self, numbers: bytes | memoryview) -> bool:
         """Whether numbers, such as measured floats, shrink too little to be worth unpacking."""
         if len(numbers) < 4 * _WORTH_A_PROBE:
             return False

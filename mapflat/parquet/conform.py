@@ -17,7 +17,7 @@ from mapflat.parquet.vector import Mask, Vector
 from mapflat.parquet.wire import Physical
 
 # So few are cheaper as codes, which every later step can use as they are.
-_FEW_STRINGS = 2048
+_WORTH_CODING = 2048
 
 
 def validity(array: pa.Array) -> Mask | None:
@@ -78,7 +78,7 @@ def conform(
         # pyarrow hands dictionary codes over unchecked.
         if leaf.distinct and leaf.data.view(np.uint32).max(initial=0) >= len(leaf.pool or ()):
             raise damaged(f"column {dotted(place)!r} refers to a value that its dictionary lacks")
-        if leaf.pool is not None and leaf.length < _FEW_STRINGS:
+        if leaf.pool is not None and leaf.length < _WORTH_CODING:
             leaf = vec.deduplicated(leaf)
         return adapt(leaf, stored.scalar, node.scalar, calendar, place)
     if stored.kind == "struct":

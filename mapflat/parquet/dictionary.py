@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import struct
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
@@ -22,6 +23,7 @@ _TABLE_SIZE = 1 << 24
 # Below this many numbers, finding a dictionary costs more than it saves.
 _FEW_NUMBERS = 4096
 _PROBE = 1024
+_length = struct.Struct("<I").pack
 _NO_SEPARATOR = vec.EMPTY_POOL[0]
 
 
@@ -30,7 +32,7 @@ class Values(Struct, frozen=True, eq=False, gc=False):
 
     body: Array | pa.Array
     bounds: Bounds
-    dictionary: Array | None = None
+    dictionary: bytes | memoryview | None = None
     entries: int = 0
 
 
@@ -52,23 +54,24 @@ class Coder:
             return Values(leaf.strings(), bounds)
         return Values(_narrow(codes, len(strings)), bounds, plain(strings), len(strings))
 
-    def runs(self, leaf: Vector, scalar: Scalar, ends: Sequence[int]) -> Iterator[Values]:
-        """The same for consecutive runs of the values, which end at `ends`."""
-        runs = itertools.pairwise((0, *ends))
+    def runs(self, leaf: Vector, scalar: Scalar, edges: Sequence[int]) -> Iterator[Values]:
+        """The same for short runs of the values, each from one of `edges` to the next."""
+        runs = itertools.pairwise(edges)
         if leaf.pool is None or not leaf.length:
-            return (self._fixed(leaf.data[start:end], scalar) for start, end in runs)
+            data, bounds = leaf.data, statistics.fixed_bounds(leaf.data, scalar, edges)
+            return map(Values, [data[start:end] for start, end in runs], bounds)
         strings, codes = self._factorize_strings(leaf)
         if codes is not None:
-            return _own_dictionaries(strings, codes, scalar, np.array((0, *ends)))
+            return _own_dictionaries(strings, codes, scalar, np.array(edges))
         own = (strings[start:end] for start, end in runs)
         return (Values(run, statistics.string_bounds(run, scalar)) for run in own)
 
     def _fixed(self, data: Array, scalar: Scalar) -> Values:
         if len(data) >= _FEW_NUMBERS and data.itemsize > 2 and (found := self._factorize(data)):
             distinct, codes = found
-            bounds = statistics.fixed_bounds(distinct, scalar)
-            return Values(_narrow(codes, len(distinct)), bounds, distinct.view("u1"), len(distinct))
-        return Values(data, statistics.fixed_bounds(data, scalar))
+            (bounds,) = statistics.fixed_bounds(distinct, scalar, (0, len(distinct)))
+            return Values(_narrow(codes, len(distinct)), bounds, plain(distinct), len(distinct))
+        return Values(data, statistics.fixed_bounds(data, scalar, (0, len(data)))[0])
 
     def _factorize(self, data: Array) -> tuple[Array, Array] | None:
         """The distinct values and each value's code, if values repeat enough for that to pay."""
@@ -143,6 +146,7 @@ def _own_dictionaries(
     used = vec.take_strings(strings, order.take(pairs % len(order)))
     outer = np.column_stack([firsts[:-1], firsts[1:] - 1]).clip(0, len(used) - 1)
     extremes = iter(vec.take_strings(used, outer.ravel()).to_pylist())
+    own = _narrow(own, int((firsts[1:] - firsts[:-1]).max()))
     encoded, starts = plain(used), vec.string_parts(used)[0].take(firsts) + 4 * firsts
     runs = (itertools.pairwise(each.tolist()) for each in (edges, starts, firsts))
     for (start, end), (low, high), (first, last) in zip(*runs, strict=True):
@@ -163,14 +167,18 @@ def _narrow(codes: Array, entries: int) -> Array:
     return codes.astype(kind, copy=False)
 
 
-def plain(values: Array | pa.Array) -> Array:
+def plain(values: Array | pa.Array) -> bytes | memoryview:
     """Values in Parquet's PLAIN encoding."""
     if not isinstance(values, np.ndarray):
+        if len(values) < vec.FEW_STRINGS:
+            return b"".join([_length(len(value)) + value for value in values.to_pylist()])
         offsets, _ = vec.string_parts(values)
         lengths = (offsets[1:] - offsets[:-1]).astype("<u4")
         prefixes = vec.strings_from(np.arange(0, 4 * len(offsets), 4), lengths)
         joined = compute.call("binary_join_element_wise", prefixes, values, _NO_SEPARATOR)
-        return vec.string_parts(joined)[1]
+        return vec.string_parts(joined)[1].data
     if values.dtype.kind == "b":
-        return np.packbits(values, bitorder="little")
-    return np.ascontiguousarray(values).view(np.uint8)
+        return np.packbits(values, bitorder="little").tobytes()
+    # Copying a few is quicker than making a view of them.
+    few = len(values) < _FEW_NUMBERS
+    return values.tobytes() if few else np.ascontiguousarray(values).view(np.uint8).data

@@ -6,6 +6,7 @@ stores it. A general writer would have us spread the values out only to gather t
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -61,50 +62,44 @@ class Encoder:
         return self._chunk(cells.rows, cells.present, values, field)
 
     def encode_cut(self, cells: Cells, field: Node, cuts: Sequence[int]) -> list[Chunk]:
-        """A chunk for each run of rows. `cuts` has their lengths, none of them zero."""
+        """A chunk for each short run of rows. `cuts` has their lengths, none of them zero."""
         edges = [0, *itertools.accumulate(cuts)]
-        ends = edges[1:]
         masks: list[Mask | None] = [None] * len(cuts)
         if (present := cells.present) is not None:
-            ends = np.add.reduceat(present, edges[:-1], dtype=np.int64).cumsum().tolist()
             masks = [present[start:end] for start, end in itertools.pairwise(edges)]
-        runs = self._coder.runs(cells.values, field.scalar, ends)
+            edges = [0, *np.add.reduceat(present, edges[:-1], dtype=np.int32).cumsum().tolist()]
+        runs = self._coder.runs(cells.values, field.scalar, edges)
         return list(map(self._chunk, cuts, masks, runs, itertools.repeat(field)))
 
     def _chunk(self, rows: int, present: Mask | None, values: Values, field: Node) -> Chunk:
         body, dictionary, (least, greatest) = values.body, values.dictionary, values.bounds
         physical, size = field.scalar.physical, body.nbytes
+        if rows // 8 + size + len(dictionary or b"") < self._small:
+            codec, for_dictionary, compress = wire.SNAPPY, snappy, snappy
+        else:
+            codec, for_dictionary, compress = self._codec(values, physical)
         encoding = wire.PLAIN if dictionary is None else wire.PLAIN_DICTIONARY
-        codec, for_dictionary, compress = self._codec(rows, values, physical)
         counts = wire.Statistics(rows - len(body), greatest, least)
         meta = wire.ColumnMetaData(
             int(physical), codec, rows, 0, 0, 4, None, [encoding, wire.RLE], [], counts
         )
         out: list[bytes] = []
         if dictionary is not None:
-            head = wire.DictionaryPageHeader(values.entries)
-            header = wire.PageHeader(wire.DICTIONARY_PAGE, 0, 0, None, head)
-            _add_page(out, meta, header, dictionary.tobytes(), for_dictionary)
+            _add_page(out, meta, None, values.entries, bytes(dictionary), for_dictionary)
             meta.dictionary_offset, meta.data_offset = 4, 4 + meta.size
         pages = _pages(rows, present, body) if size >= PAGE_SIZE else ((rows, present, body),)
         for count, own, run in pages:
             levels = b"" if field.required else _levels(own, count, len(run))
-            page = levels + plain(run).data if dictionary is None else _coded(levels, run)
-            header = wire.PageHeader(wire.DATA_PAGE, 0, 0, wire.DataPageHeader(count, encoding))
-            _add_page(out, meta, header, page, compress)
+            page = levels + plain(run) if dictionary is None else _coded(levels, run)
+            _add_page(out, meta, encoding, count, page, compress)
         return Chunk(meta, b"".join(out))
 
-    def _codec(
-        self, rows: int, values: Values, physical: Physical
-    ) -> tuple[int, Compress, Compress]:
-        """The chunk's codec, and what compresses its dictionary and its data."""
-        body, dictionary, zstd = values.body, values.dictionary, self._zstd
-        if rows // 8 + body.nbytes + (0 if dictionary is None else len(dictionary)) < self._small:
-            return wire.SNAPPY, snappy, snappy
-        own = zstd.text if physical == Physical.BYTE_ARRAY else zstd.numbers
-        if dictionary is not None:
-            return wire.ZSTD, own, zstd.numbers
-        if physical not in _NEVER_NOISE and zstd.is_noise(plain(body).data):
+    def _codec(self, values: Values, physical: Physical) -> tuple[int, Compress, Compress]:
+        """The codec of a chunk that is not small, and what compresses its dictionary and data."""
+        own = self._zstd.text if physical == Physical.BYTE_ARRAY else self._zstd.numbers
+        if values.dictionary is not None:
+            return wire.ZSTD, own, self._zstd.numbers
+        if physical not in _NEVER_NOISE and self._zstd.is_noise(plain(values.body)):
             return wire.UNCOMPRESSED, bytes, bytes
         return wire.ZSTD, own, own
 
@@ -124,26 +119,41 @@ def _pages(
 def _add_page(
     out: list[bytes],
     meta: wire.ColumnMetaData,
-    header: wire.PageHeader,
+    encoding: int | None,
+    count: int,
     page: bytes,
     compress: Compress,
 ) -> None:
-    if len(page) > _MAX_PAGE_SIZE:
+    """A page of `count` values. Without an encoding, it is the dictionary."""
+    if (size := len(page)) > _MAX_PAGE_SIZE:
         raise RefusedError("a value is too large for a Parquet page", "Drop its column by rule.")
     packed = compress(page)
-    header.uncompressed_size, header.size = len(page), len(packed)
-    out += (head := wire.encode(header)), packed
+    out += (head := _header(encoding, count, size, len(packed))), packed
     meta.size += len(head) + len(packed)
-    meta.uncompressed_size += len(head) + len(page)
+    meta.uncompressed_size += len(head) + size
+
+
+@functools.lru_cache(maxsize=4096)
+def _header(encoding: int | None, count: int, size: int, packed: int) -> bytes:
+    if encoding is None:
+        head = wire.DictionaryPageHeader(count)
+        return wire.encode(wire.PageHeader(wire.DICTIONARY_PAGE, size, packed, dictionary=head))
+    data = wire.DataPageHeader(count, encoding)
+    return wire.encode(wire.PageHeader(wire.DATA_PAGE, size, packed, data))
 
 
 def _levels(present: Mask | None, rows: int, count: int) -> bytes:
+    """Definition levels: a run of one value, or a bit for each row."""
     if present is None or count in (0, rows):
-        runs = wire.varint(rows << 1) + (b"\x01" if count else b"\x00")
-    else:
-        bits = np.packbits(present, bitorder="little").tobytes()
-        runs = wire.varint(len(bits) << 1 | 1) + bits
-    return len(runs).to_bytes(4, "little") + runs
+        return _run(rows << 1, 1) + (b"\x01" if count else b"\x00")
+    bits = np.packbits(present, None, "little").tobytes()
+    return _run(len(bits) << 1 | 1, len(bits)) + bits
+
+
+@functools.lru_cache(maxsize=256)
+def _run(header: int, size: int) -> bytes:
+    """What goes before the `size` bytes of the levels' only run."""
+    return (len(head := wire.varint(header)) + size).to_bytes(4, "little") + head
 
 
 def _coded(levels: bytes, codes: Array) -> bytes:

@@ -7,10 +7,12 @@ one file it does so once.
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from msgspec.structs import astuple
+from thrift.Thrift import TException
 
 from mapflat.errors import damaged
 from mapflat.parquet import wire
@@ -26,6 +28,7 @@ from mapflat.parquet.schema import Node
 
 # parquet-mr before 1.2.9 left a page header out of a chunk's size, so readers read on a little.
 _OVERRUN = 100
+_LONG_STRING = 24
 _PLACE_FIELDS = len(wire.ChunkPlace.__struct_fields__)
 
 
@@ -38,13 +41,27 @@ class Excerpt:
     data: memoryview
 
 
-def extent(group: wire.GroupOutline, file_size: int) -> tuple[int, int]:
-    """The range of a file that holds a row group's chunks."""
-    extents = [column.meta.extent for column in group.columns if column.meta] or [(0, 0)]
+def extent(chunks: Iterable[wire.ChunkPlace | None], file_size: int) -> tuple[int, int]:
+    """The range of a file that holds these chunks."""
+    extents = [chunk.extent for chunk in chunks if chunk] or [(0, 0)]
     start, end = min(extents)[0], max(end for _, end in extents)
     if not 0 <= start <= end <= file_size:
         raise damaged("a column chunk lies outside the file")
     return start, min(end + _OVERRUN, file_size)
+
+
+def swells(excerpt: Excerpt) -> bool:
+    """Whether its strings, once out of their dictionaries, would outweigh all its values."""
+    values = strings = 0
+    for chunk in filter(None, (column.meta for column in excerpt.group.columns)):
+        values += chunk.num_values
+        if chunk.type == wire.Physical.BYTE_ARRAY and chunk.uncompressed_size > _LONG_STRING:
+            start = chunk.start - excerpt.start
+            with suppress(TException, EOFError, ValueError, TypeError, OverflowError):
+                page = wire.Decoder(bytes(excerpt.data[start : start + 64])).take(wire.PageHeader)
+                if page.dictionary and (entries := page.dictionary.num_values) > 0:
+                    strings += (chunk.num_values - entries) * page.uncompressed_size // entries
+    return strings > _LONG_STRING * values
 
 
 def join(excerpts: Sequence[Excerpt], schema: FileSchema, writer: bytes) -> tuple[bytes, Footer]:
@@ -61,17 +78,15 @@ def join(excerpts: Sequence[Excerpt], schema: FileSchema, writer: bytes) -> tupl
     return data, Footer(schema, encode_after_schema(outline))
 
 
-def stack(chunks: Sequence[tuple[wire.ChunkPlace, memoryview]], leaf: Node) -> tuple[bytes, Footer]:
-    """The bytes and footer of a file of one flat column, with each chunk as a row group."""
-    groups, position = [], len(wire.MAGIC)
-    for chunk, data in chunks:
+def stack(chunks: Iterable[tuple[wire.ChunkPlace, int]], leaf: Node) -> Footer:
+    """The footer of one flat column that has each chunk, moved some way, as a row group."""
+    groups = []
+    for chunk, distance in chunks:
         moved = wire.ChunkOutline(*astuple(chunk)[:_PLACE_FIELDS])
-        moved.move_to(position)
+        moved.shift(distance)
         groups.append(wire.GroupOutline([wire.ColumnOutline(moved)], chunk.num_values))
-        position += len(data)
     outline = wire.FileOutline(created_by=CREATED_BY, row_groups=groups)
-    whole = b"".join([wire.MAGIC, *(data for _, data in chunks)])
-    return whole, Footer(_schema_of(leaf), encode_after_schema(outline))
+    return Footer(_schema_of(leaf), encode_after_schema(outline))
 
 
 @functools.lru_cache(maxsize=64)

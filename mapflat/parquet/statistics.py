@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
+import itertools
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -17,14 +18,13 @@ Bounds = tuple[bytes, bytes] | tuple[None, None]
 
 UNKNOWN: Bounds = (None, None)
 _LONGEST = 64
-_FEW_STRINGS = 128
 _UNORDERED = ("interval", "other", "null")
 
 
 def string_bounds(strings: pa.Array, scalar: Scalar) -> Bounds:
     if not len(strings):
         return UNKNOWN
-    if len(strings) < _FEW_STRINGS:
+    if len(strings) < vec.FEW_STRINGS:
         return as_bounds(min(listed := strings.to_pylist()), max(listed), scalar)
     found = compute.call("min_max", strings)
     return as_bounds(found[0].as_py(), found[1].as_py(), scalar)
@@ -36,26 +36,30 @@ def as_bounds(least: bytes, greatest: bytes, scalar: Scalar) -> Bounds:
     return (least, greatest) if useful else UNKNOWN
 
 
-def fixed_bounds(data: Array, scalar: Scalar) -> Bounds:
+def fixed_bounds(data: Array, scalar: Scalar, edges: Sequence[int]) -> list[Bounds]:
+    """The bounds of each run of values, from one of `edges` to the next."""
+    runs = list(itertools.pairwise(edges))
     if scalar.kind in _UNORDERED or not len(data) or data.itemsize > _LONGEST:
-        return UNKNOWN
+        return [UNKNOWN] * len(runs)
     values = as_numbers(data, scalar)
     if values.dtype.kind == "V":
-        return _byte_bounds(values, signed=scalar.kind == "decimal")
-    least, greatest = _extremes(values)
-    if scalar.kind == "float":
-        # Engines disagree on where NaN sorts, and would skip row groups that hold one.
-        if least != least:
-            return UNKNOWN
-        least, greatest = least or -abs(least), greatest or abs(greatest)
-    return least.tobytes(), greatest.tobytes()
+        signed = scalar.kind == "decimal"
+        return [_byte_bounds(values[a:b], signed=signed) if a < b else UNKNOWN for a, b in runs]
+    found = iter(_number_bounds(values, [start for start, end in runs if start < end]))
+    return [next(found) if start < end else UNKNOWN for start, end in runs]
 
 
-def _extremes(values: Array) -> tuple[Any, Any]:
-    # On short arrays the cost is in the call, and these calls are the cheaper ones.
-    if len(values) < 4096:
-        return values[values.argmin()], values[values.argmax()]
-    return values.min(), values.max()
+def _number_bounds(values: Array, starts: list[int]) -> Iterable[Bounds]:
+    with np.errstate(invalid="ignore"):
+        least, greatest = np.minimum.reduceat(values, starts), np.maximum.reduceat(values, starts)
+    if is_float := values.dtype.kind == "f":
+        least[least == 0], greatest[greatest == 0] = -0.0, 0.0
+    raw = f"V{values.itemsize}"
+    bounds = zip(least.view(raw).tolist(), greatest.view(raw).tolist(), strict=True)
+    if not is_float:
+        return bounds
+    # Engines disagree on where NaN sorts, and would skip row groups that hold one.
+    return (UNKNOWN if nan else own for nan, own in zip(np.isnan(least), bounds, strict=True))
 
 
 def _byte_bounds(data: Array, *, signed: bool) -> Bounds:

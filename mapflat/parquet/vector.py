@@ -22,6 +22,8 @@ Mask = NDArray[np.bool_]
 
 # With fewer rows, a column costs more in calls than in work, so like ones are handled together.
 SMALL_GROUP = 4096
+# Python goes through so few in less time than Arrow takes to begin.
+FEW_STRINGS = 160
 NOTHING: Array = np.zeros(0, np.int32)
 _DTYPES = {
     Physical.BOOLEAN: "?",

@@ -131,7 +131,8 @@ class ChunkPlace(Wire):
 
     @property
     def extent(self) -> tuple[int, int]:
-        return (start := self.start), start + self.size
+        start = self.start if self.dictionary_offset else self.data_offset
+        return start, start + self.size
 
     def shift(self, distance: int) -> None:
         self.data_offset += distance

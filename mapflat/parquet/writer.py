@@ -12,9 +12,10 @@ from mapflat.parquet import wire
 from mapflat.parquet.footer import OutputSchema
 from mapflat.storage import Writable
 
-# A chunk, its bytes, and the name of the top-level field that it belongs to.
+# A chunk as the encoder leaves it, its bytes, and the name of its top-level field.
 Placed = tuple[wire.ColumnMetaData, bytes | memoryview, str]
 
+_FIRST_CHUNK = len(wire.MAGIC)
 _WORTH_A_CALL = 128 << 10
 _WORTH_A_THREAD = 1 << 20
 _WRITTEN_AT_ONCE = 4 << 20
@@ -52,9 +53,8 @@ class FileWriter:
         group = wire.RowGroup([], 0, rows, start := self.size)
         blocks, end = [], start
         for given, data, name in chunks:
-            meta = replace(given)
-            meta.move_to(end)
-            meta.path = [name, *meta.path]
+            meta = replace(given, path=[name, *given.path])
+            meta.shift(end - _FIRST_CHUNK)
             group.columns.append(wire.ColumnChunk(0, meta))
             group.uncompressed_size += meta.uncompressed_size
             blocks.append(data)

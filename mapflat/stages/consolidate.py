@@ -22,6 +22,7 @@ from mapflat.parquet.encoder import Cells, Encoder
 from mapflat.parquet.footer import OutputSchema
 from mapflat.parquet.nested_encoder import encode_field
 from mapflat.parquet.schema import Node
+from mapflat.parquet.wire import ColumnMetaData
 from mapflat.parquet.writer import FileWriter, Placed
 from mapflat.stages.convert import Converted
 from mapflat.stages.discover import SourceSchema
@@ -152,7 +153,7 @@ class _Copier:
         for indexes, data in self._open.values():
             index = indexes.get(group.key, GroupIndex())
             chunks, bits = self._wanted & index.chunks.keys(), self._wanted & index.bits.keys()
-            extents = (meta.extent for key in chunks for meta in index.chunks[key])
+            extents = (_chunk_range(*index.chunks[key]) for key in chunks)
             marks = (_bit_range(index.bits[key], group.summary.rows) for key in bits)
             data.fetch(itertools.chain(extents, marks))
             holders.update(dict.fromkeys(chunks | bits, (index, data)))
@@ -161,26 +162,33 @@ class _Copier:
     def chunks(self, group: RowGroup) -> list[list[Placed]]:
         """The row group's chunks in each of its files."""
         files: list[list[Placed]] = [[] for _ in group.cuts]
-        for placed in self._by_column(group):
-            leaves = len(placed) // len(files)
-            for n, chunk in enumerate(placed):
-                files[n // leaves].append(chunk)
+        for name, metas, data in self._by_column(group):
+            leaves, start = len(metas) // len(files), 0
+            for n, meta in enumerate(metas):
+                files[n // leaves].append((meta, data[start : (start := start + meta.size)], name))
         return files
 
-    def _by_column(self, group: RowGroup) -> Iterator[list[Placed]]:
+    def _by_column(self, group: RowGroup) -> Iterator[tuple[str, list[ColumnMetaData], memoryview]]:
+        """Each column's name, its chunks and their bytes."""
         rows, holders = group.summary.rows, self._fetch(group)
         for column, field in self._columns:
             if holder := holders.get(key := (column.path, column.role)):
                 index, data = holder
                 if key in index.chunks:
-                    yield [(m, data.view(*m.extent), field.name) for m in index.chunks[key]]
+                    start, metas = index.chunks[key]
+                    yield field.name, metas, data.view(*_chunk_range(start, metas))
                     continue
                 present = vec.bits_to_mask(data.view(*_bit_range(index.bits[key], rows)), 0, rows)
                 cells = Cells(present, vec.fixed(np.ones(np.count_nonzero(present), np.bool_)))
             else:
                 cells = _unstored(column, field, group)
             chunks = encode_field(self._encoder, cells, field, group.cuts)
-            yield [(chunk.meta, chunk.data, field.name) for chunk in chunks]
+            joined = b"".join(chunk.data for chunk in chunks)
+            yield field.name, [chunk.meta for chunk in chunks], memoryview(joined)
+
+
+def _chunk_range(start: int, metas: list[ColumnMetaData]) -> tuple[int, int]:
+    return start, start + sum([meta.size for meta in metas])
 
 
 def _bit_range(start: int, rows: int) -> tuple[int, int]:

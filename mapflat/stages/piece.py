@@ -13,20 +13,18 @@ import msgspec
 from msgspec import Struct
 
 from mapflat.execution.capacity import memory_slot
-from mapflat.kernel.columns import flat_field
 from mapflat.kernel.digest import nested_digest
 from mapflat.kernel.hashing import row_weights
 from mapflat.kernel.layout import follows
 from mapflat.kernel.paths import Path
-from mapflat.kernel.retype import as_stored
 from mapflat.kernel.survey import Role
+from mapflat.kernel.tables import Table
 from mapflat.parquet import wire
 from mapflat.parquet.encoder import Cells, Encoder
-from mapflat.parquet.nested_encoder import encode_field
 from mapflat.parquet.schema import Node
-from mapflat.parquet.types import Scalar
 from mapflat.parquet.vector import Array
 from mapflat.stages.bundles import require_room
+from mapflat.stages.encoding import encode_columns
 from mapflat.stages.recipe import Layouts, Recipe, Surveys, UnitFlattener
 from mapflat.stages.units import Unit
 from mapflat.storage import Location, Writable
@@ -40,8 +38,8 @@ ColumnKey = tuple[Path, Role]
 class GroupIndex(Struct):
     """Where one row group's columns are in the piece's data."""
 
-    # A chunk for each leaf; in a bundle, for each Hive folder in turn.
-    chunks: dict[ColumnKey, list[wire.ColumnMetaData]] = {}
+    # Each column's start, and the chunks that follow one another from there.
+    chunks: dict[ColumnKey, tuple[int, list[wire.ColumnMetaData]]] = {}
     # Companion columns that are not encoded yet: the start of one bit for each row.
     bits: dict[ColumnKey, int] = {}
 
@@ -145,9 +143,7 @@ class _PieceWriter:
         self._cuts = cuts
         self._out = out
         self._encoder = Encoder()
-        # No chunk may start at offset 0, which Parquet takes for "none".
-        out.write(wire.MAGIC)
-        self.size = len(wire.MAGIC)
+        self.size = 0
         self.groups: dict[GroupKey, GroupSummary] = {}
         self.index: ChunkIndex = {}
 
@@ -158,12 +154,9 @@ class _PieceWriter:
             weights = row_weights(rows)
             group.digests[field.node.name] = nested_digest(field.values, field.node, weights)
             start = self.size
-            index, stored = (
-                self.index.setdefault(key, GroupIndex()),
-                flattener.tables[field.table].stored,
-            )
+            index, table = self.index.setdefault(key, GroupIndex()), flattener.tables[field.table]
             flattener.flatten(
-                field, partial(self._encode, index, stored), partial(self._keep_bits, index)
+                field, partial(self._encode, index, table), partial(self._keep_bits, index)
             )
             group.size += self.size - start
 
@@ -174,19 +167,17 @@ class _PieceWriter:
     def _encode(
         self,
         index: GroupIndex,
-        stored: dict[Scalar, Scalar],
-        path: Path,
+        table: Table,
+        paths: list[Path],
         role: Role,
         node: Node,
         cells: Cells,
     ) -> None:
-        require_room(len(self._cuts), len(index.chunks), self._memory)
-        field = flat_field("", role, node, plain=len(path) == 1)
-        chunks = encode_field(self._encoder, *as_stored(cells, field, stored), self._cuts)
-        for chunk in chunks:
-            chunk.meta.shift(self.size - len(wire.MAGIC))
-            self._write(chunk.data)
-        index.chunks[path, role] = [chunk.meta for chunk in chunks]
+        require_room(len(self._cuts), len(index.chunks) + len(paths), self._memory)
+        columns = encode_columns(self._encoder, table, self._cuts, paths, role, node, cells)
+        for path, chunks in columns.items():
+            index.chunks[path, role] = self.size, [chunk.meta for chunk in chunks]
+            self._write(b"".join([chunk.data for chunk in chunks]))
 
     def _keep_bits(self, index: GroupIndex, paths: list[Path], role: Role, bits: Array) -> None:
         starts = itertools.count(self.size, bits.shape[1])

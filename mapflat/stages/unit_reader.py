@@ -15,7 +15,7 @@ from mapflat.parquet import vector as vec
 from mapflat.parquet import wire
 from mapflat.parquet.conform import conform
 from mapflat.parquet.footer import TAIL_SIZE, FileSchema, Footer, FooterReader, read_tail
-from mapflat.parquet.join import Excerpt, extent, join
+from mapflat.parquet.join import Excerpt, extent, join, swells
 from mapflat.parquet.reader import PageReader, decoding, is_dictionary_coded
 from mapflat.parquet.schema import Node
 from mapflat.parquet.vector import Vector
@@ -100,13 +100,18 @@ class UnitReader:
         for start in range(0, len(by_part), _FETCHED_AHEAD):
             batch = by_part[start : start + _FETCHED_AHEAD]
             fetched = self._folder.concurrently(self._fetch, [part for part, _ in batch])
+            swelling = None  # one part in a batch is asked
             for (part, spans), tail in zip(batch, fetched, strict=True):
                 with _blaming(part):
                     footer = self._footers.parse(tail)
                     if footer.checksum != part.footer_checksum:
                         raise vanished(part.path)
-                    tiny = not self._streamed and all(span.tiny for span in spans)
-                    opened = (self._open_tiny if tiny else self._open)(part, spans, footer, tail)
+                    opened: Sequence[_Large | _Tiny] = ()
+                    if not swelling and not self._streamed and all(span.tiny for span in spans):
+                        opened = tiny = self._open_tiny(part, spans, footer, tail)
+                        swelling = swells(tiny[0].excerpt) if swelling is None else False
+                    if swelling or not opened:  # read one by one, strings stay codes
+                        opened = self._open(part, spans, footer, tail)
                 yield from opened
 
     def _fetch(self, part: Part) -> bytes:
@@ -131,7 +136,7 @@ class UnitReader:
     def _open_tiny(self, part: Part, spans: list[Span], footer: Footer, tail: bytes) -> list[_Tiny]:
         outline = footer.decode(wire.FileOutline)
         groups = [outline.row_groups[span.number] for span in spans]
-        ranges = [extent(group, part.size) for group in groups]
+        ranges = [extent((c.meta for c in group.columns), part.size) for group in groups]
         if part.size <= _READ_WHOLE:
             views = [memoryview(tail)[start:end] for start, end in ranges]
         else:

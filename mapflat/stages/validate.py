@@ -15,6 +15,7 @@ from mapflat.config import Settings
 from mapflat.errors import MapflatError
 from mapflat.execution.capacity import memory_slot
 from mapflat.kernel.digest import FlatDigest, combined
+from mapflat.kernel.hashing import row_weights
 from mapflat.kernel.json_reader import JsonReader
 from mapflat.output.flat_file import FlatFile
 from mapflat.output.segment import Segment, read_column
@@ -157,17 +158,23 @@ def _check_footer(
 
 
 def _check_content(segments: list[Segment], task: _Task) -> Iterator[str]:
-    json, (segment, *following) = JsonReader(), segments
+    # The last file first, or two chunks that were cut apart at the wrong row would make up for
+    # each other.
+    json, (segment, *following) = JsonReader(), reversed(segments)
     branches = [segment.table.branch(field) for field in task.fields]
 
-    def digest(number: int, rows: int) -> FlatDigest:
-        return FlatDigest(rows, segment.cells(number, set(task.fields), following), json)
+    def digest(number: int, group: RowGroup) -> FlatDigest:
+        by_file = np.split(row_weights(group.summary.rows), np.cumsum(group.cuts[:-1], dtype=int))
+        cells = segment.cells(number, set(task.fields), following)
+        return FlatDigest(np.concatenate(by_file[::-1]), cells, json)
 
     for number, group in task.groups.items():
         rows, first, expected = group.summary.rows, group.first_row, group.summary.digests
         wrong = sorted(expected.keys() - {str(b.path[0]) for b in segment.table.branch().children})
-        if digest(number, rows).of_all(branches) != combined({f: expected[f] for f in task.fields}):
-            again = digest(number, rows)
+        if digest(number, group).of_all(branches) != combined(
+            {f: expected[f] for f in task.fields}
+        ):
+            again = digest(number, group)
             named = zip(task.fields, branches, strict=True)
             wrong += [f for f, branch in named if again.of(branch) != expected[f]] or task.fields
         wrong += _misnumbered(segments, number, group)

@@ -92,7 +92,9 @@ def _output_digests(task: Task, name: str, json: JsonReader) -> dict[tuple[str, 
         for segment in flat.segments(table):
             for group, rows in enumerate(segment.row_groups):
                 first = digests[table, fields[0]].starts[-1]
-                digest = FlatDigest(rows, segment.cells(group, set(fields)), json)
+                digest = FlatDigest(
+                    hashing.row_weights(rows), segment.cells(group, set(fields)), json
+                )
                 for field in fields:
                     digests[table, field].add(rows, digest.of(segment.table.branch(field)))
                 for file in segment.files if table else ():

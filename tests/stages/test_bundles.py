@@ -3,6 +3,8 @@
 import itertools
 import os
 import random
+import subprocess
+import sys
 
 import duckdb
 import pyarrow as pa
@@ -102,3 +104,20 @@ def test_bundles_are_smaller_where_there_are_many_columns(lake, monkeypatch, key
     lake.migrate()
     assert audit(lake.dest)[-1]["figures"]["units"] in units
     assert rows_of(lake.unflatten().drop_columns("day")) == rows_of(pa.concat_tables(days))
+
+
+@pytest.mark.parametrize("folder", ["", "day={}/"], ids=["parts", "Hive folders"])
+def test_a_long_string_in_every_row_of_tiny_parts_is_never_spelled_out(lake, folder):
+    text = pa.DictionaryArray.from_arrays([0, None] * 500, ["x" * 8000])
+    for n in range(40):
+        table = pa.table({"text": text, "word": pa.array([f"w{n}", None] * 500)})
+        lake.write_file(f"d/{folder.format(n)}part-{n}.parquet", table, write_statistics=False)
+    program = (
+        "import sys, mapflat, pyarrow;"
+        "mapflat.migrate(*sys.argv[1:], mapflat.parse_config({'workers': 1}));"
+        "print(pyarrow.default_memory_pool().max_memory())"
+    )
+    peak = subprocess.check_output([sys.executable, "-c", program, lake.source, lake.dest])
+    assert 0 < int(peak) < 20 << 20
+    query = f"select count(*), max(len(text)), count(word) from '{lake.dest}/d/**/*.parquet'"
+    assert duckdb.sql(f"{query} where text is not null").fetchall() == [(20_000, 8000, 20_000)]
