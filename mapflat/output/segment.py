@@ -17,7 +17,7 @@ from mapflat.parquet.conform import conform, raw_leaf, validity
 from mapflat.parquet.encoder import Cells
 from mapflat.parquet.julian import Calendar
 from mapflat.parquet.schema import Node
-from mapflat.parquet.vector import SMALL_GROUP, Vector
+from mapflat.parquet.vector import Vector
 
 _LEAF = Node("")
 
@@ -36,7 +36,7 @@ def _conformed(array: pa.Array, field: Node) -> Vector:
 def _reader(files: Sequence[FlatFile], group: int, wanted: list[str]) -> Callable[..., Vector]:
     """Reads columns of one type by name, end to end. Several files must be small ones."""
     fields = files[0].footer.schema.columns
-    if files[0].meta.row_groups[group].num_rows >= SMALL_GROUP:
+    if files[0].meta.row_groups[group].num_rows >= vec.SMALL_GROUP:
         (large,) = (LargeGroup(file, group, wanted) for file in files)
         return lambda *names: _vector(large.read(*names), fields[names[0]])
     stacked = SmallGroups(files, group, wanted)

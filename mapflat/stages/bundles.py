@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import TypeVar
 
-from mapflat.parquet.vector import SMALL_GROUP
+from mapflat.parquet import vector as vec
 from mapflat.stages.units import Band, even_runs, share_of
 
 T = TypeVar("T")
@@ -42,7 +42,7 @@ def with_room(attempt: Callable[[int], T]) -> T:
             most = error.args[0]
 
 
-def bundled(bands: list[Band], memory: int, most: int) -> list[Band]:
+def bundled(bands: list[Band], memory: int, most: int = _MOST_FOLDERS) -> list[Band]:
     """The same rows, with Hive folders joined where each is a small row group of tiny ones."""
     if most < 2:
         return bands
@@ -51,7 +51,7 @@ def bundled(bands: list[Band], memory: int, most: int) -> list[Band]:
 
     def is_small(band: Band) -> bool:
         one_group = in_folder[band.partition] == 1 and len(band.slices) == 1
-        return one_group and band.slices[0] < SMALL_GROUP and all(s.tiny for s in band.spans)
+        return one_group and band.slices[0] < vec.SMALL_GROUP and all(s.tiny for s in band.spans)
 
     def share(band: Band) -> float:
         return max(sum(share_of(span, memory) for span in band.spans), 1 / most, band.size / size)

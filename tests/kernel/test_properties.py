@@ -16,6 +16,13 @@ SEEDS = range(int(os.environ.get("MAPFLAT_TEST_SEEDS", "60")))
 TIGHT_LIMITS = ["max_keys = 3", "max_list_length = 2", "max_depth = 1", "max_columns = 8", ""]
 
 
+@pytest.fixture(autouse=True)
+def small_or_large(seed, monkeypatch):
+    """Short columns are handled in batches. Every other seed takes the way of long ones."""
+    if seed % 2:
+        monkeypatch.setattr("mapflat.parquet.vector.SMALL_GROUP", 0)
+
+
 def random_rules(r, table):
     rules = ["[defaults]", *r.sample(TIGHT_LIMITS, 2)]
     for field in table.schema:

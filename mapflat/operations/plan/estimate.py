@@ -24,6 +24,7 @@ from mapflat.operations.surveying import COMPANIONS, Scales, Sizes, Surveyed, lo
 from mapflat.parquet import vector as vec
 from mapflat.parquet import wire
 from mapflat.parquet.footer import FooterReader
+from mapflat.stages.bundles import bundled
 from mapflat.stages.discover import SourceSchema
 from mapflat.stages.folders import Folder
 from mapflat.stages.job import Job
@@ -39,7 +40,7 @@ _CHUNK_HEADERS, _CHUNK_ENTRY = 30, 60
 _ROW_NUMBER_BYTES = 1.1
 # Digests, copying and reading back add this to the time of reading, flattening and encoding.
 _WITH_CHECKS = 1.4
-_SECONDS_FOR_EACH_FILE = 0.01
+_SECONDS_FOR_EACH_FOLDER, _SECONDS_FOR_EACH_FILE = 0.006, 0.002
 
 
 class Estimate(Struct, frozen=True):
@@ -54,6 +55,8 @@ def estimate(job: Job, source: SourceSchema, found: Surveyed, folders: list[Fold
         data, seconds = _net(found.sizes), found.seconds
     else:
         data, seconds = _probe(job, source, found, bands)
+        if len(found.tables) == 1 and len(bundles := bundled(bands, memory)) < len(bands):
+            _, seconds = _probe(job, source, found, bundles)
     groups, files = sum(len(b.slices) for b in bands), len({band.partition for band in bands})
     for table in (folder.table for folder in folders):
         names = sum(len(column.name) for column in table.columns)
@@ -62,7 +65,8 @@ def estimate(job: Job, source: SourceSchema, found: Surveyed, folders: list[Fold
         seen = found.surveys[table.name]
         rows = seen.rows * source.rows / max(found.rows, 1)
         data += rows * sum(_unweighed(column, seen) for column in table.columns)
-    seconds = seconds * _WITH_CHECKS + files * len(folders) * _SECONDS_FOR_EACH_FILE
+    seconds *= _WITH_CHECKS
+    seconds += len(folders) * (_SECONDS_FOR_EACH_FOLDER + files * _SECONDS_FOR_EACH_FILE)
     return Estimate(round(data), round(seconds, 3))
 
 
