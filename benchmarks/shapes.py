@@ -97,12 +97,15 @@ def _flat(ids: np.ndarray, rng: Rng) -> dict[str, pa.Array]:
     return {f"c{n}": kinds[n % 3](len(ids), rng) for n in range(30)}
 
 
-def _hive(dest: Path, scale: float, rng: Rng) -> None:
-    widths = w.map_widths(5, 60, rng)
-    for day in range(round(500 * scale)):
-        part = w.census_part(day * 200, 200, widths, rng)
-        w.write_dataset(folder := dest / f"shape.parquet/day={day}", [part], rng)
-        (folder / "_SUCCESS").rename(folder.parent / "_SUCCESS")
+def _hive(days: int, rows: int, maps: int, keys: int) -> Maker:
+    def make(dest: Path, scale: float, rng: Rng) -> None:
+        widths = w.map_widths(maps, keys, rng)
+        for day in range(round(days * scale)):
+            part = w.census_part(day * rows, rows, widths, rng)
+            w.write_dataset(folder := dest / f"shape.parquet/day={day}", [part], rng)
+            (folder / "_SUCCESS").rename(folder.parent / "_SUCCESS")
+
+    return make
 
 
 def one_huge_part(dest: Path, scale: float, rng: Rng) -> None:
@@ -134,7 +137,8 @@ SHAPES: dict[str, Maker] = {
     "late-key": _maps(w.counts, late_key=True),
     "id-keys": _parts(_id_keys, 125_000),
     "json-text": _parts(_json_text, 125_000),
-    "hive": _hive,
+    "hive": _hive(days=500, rows=200, maps=5, keys=60),
+    "hive-wide": _hive(days=60, rows=50, maps=100, keys=2000),
     "huge-part": one_huge_part,
     "flat": _parts(_flat, 250_000),
     "spark-census": _by_spark(w.census),
