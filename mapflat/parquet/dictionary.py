@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import mmap
 import struct
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -41,7 +42,8 @@ class Coder:
 
     @cached_property
     def _table(self) -> Array:
-        return np.empty(_TABLE_SIZE, np.uint16)
+        # Mapped apart from the heap, so that only the few pages in use take up memory.
+        return np.frombuffer(mmap.mmap(-1, 2 * _TABLE_SIZE, mmap.MAP_PRIVATE), np.uint16)
 
     def values(self, leaf: Vector, scalar: Scalar) -> Values:
         if leaf.pool is None or not leaf.length:

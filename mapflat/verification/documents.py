@@ -1,4 +1,4 @@
-"""JSON, read with Python's parser, since the conversion reads it with DuckDB's."""
+"""JSON, read with Python's parser, which the conversion does not use."""
 
 from __future__ import annotations
 
