@@ -19,7 +19,7 @@ from mapflat.kernel.columns import ENTRY_ROLES, Branch, FlatColumn, Read
 from mapflat.kernel.hashing import U64
 from mapflat.kernel.json_reader import JsonReader
 from mapflat.parquet import vector as vec
-from mapflat.parquet.schema import Node
+from mapflat.parquet.schema import ANY_LEAF, Node
 from mapflat.parquet.vector import Array, Mask, Vector
 from mapflat.parquet.wire import Physical
 
@@ -27,7 +27,6 @@ NULL = 0x8BB84B93962EACC9
 SOME = 0x4B33A62ED433D4A3
 _MODULUS = 2**64
 _CELLS_AT_ONCE = 1 << 16
-_LEAF = Node("")
 
 
 def nested_digest(values: Vector, node: Node, row_weights: Array) -> int:
@@ -141,7 +140,7 @@ class FlatDigest:
                 hashes[nulls := (~valid).nonzero()[0]] = 0
                 weight -= int(self._weights_at(nulls, by_column).sum())
             return int(hashes.reshape(len(steps), -1) @ self._weights @ by_column), weight, valid
-        at, values = vec.without_nulls(values, node if role == "kept" else _LEAF)
+        at, values = vec.without_nulls(values, node if role == "kept" else ANY_LEAF)
         weights = self._weights_at(np.arange(values.length) if at is None else at, by_column)
         runs = [values] if role in ("value", "kept") else self._json.runs(values.strings(), node)
         hashes = np.concatenate([_content(run, node, depth) for run in runs])

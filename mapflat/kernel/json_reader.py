@@ -16,7 +16,7 @@ from mapflat.kernel.json_split import Members, are_simple, joined, split_simple
 from mapflat.parquet import compute
 from mapflat.parquet import vector as vec
 from mapflat.parquet.keys import coded_keys
-from mapflat.parquet.schema import Node
+from mapflat.parquet.schema import ANY_LEAF, Node
 from mapflat.parquet.vector import Array, Mask, Vector
 
 # A fraction with more digits than a double has, a number too small for one, or the integer -0.
@@ -32,16 +32,11 @@ _LENIENT = r'(?s)^([^"]|"([^"\\]|\\.)*")*(,\s*[}\]]|(?i:nan|inf))'
 _AT_ONCE = 4 << 20
 # How the JSON of each choice of a union begins. Numbers are told apart later.
 _FIRST_BYTES = {"string": b'"', "text": b'"', "object": b"{", "bool": b"tf", "int": b"-0123456789"}
-_LEAF = Node("")
 
 
 def _first_bytes(texts: pa.Array) -> Array:
     offsets, content = vec.string_parts(texts)
     return content.take(offsets[:-1], mode="clip") if len(content) else offsets[1:] * 0
-
-
-def _matches(texts: pa.Array, pattern: str) -> Mask:
-    return vec.numbers(compute.match("substring_regex", texts, pattern), np.bool_)
 
 
 def _where(texts: pa.Array, mask: Mask) -> pa.Array:
@@ -57,8 +52,8 @@ def _number_kinds(numbers: pa.Array) -> tuple[Mask | bool, Mask | bool]:
     offsets, content = vec.string_parts(numbers)
     if (offsets[1:] - offsets[:-1]).max() < 19 and _only_digits(content):
         return True, False
-    integers = _matches(numbers, r"^(0|-?[1-9]\d{0,17}|-?[1-8]\d{18})$")
-    return integers, _matches(numbers, r"\.\d+$|[eE][-+]?[012]?\d?\d$")
+    integers = vec.matches(numbers, r"^(0|-?[1-9]\d{0,17}|-?[1-8]\d{18})$")
+    return integers, vec.matches(numbers, r"\.\d+$|[eE][-+]?[012]?\d?\d$")
 
 
 class JsonReader:
@@ -109,10 +104,8 @@ class JsonReader:
         rest = Members(_lengths(values), _items(keys), _items(values))
         if not simple.any():
             return rest
-        apart, places = (
-            joined([split_simple(_where(objects, simple)), rest]),
-            np.empty(len(simple), int),
-        )
+        apart = joined([split_simple(_where(objects, simple)), rest])
+        places = np.empty(len(simple), int)
         places[np.argsort(~simple, kind="stable")] = np.arange(len(simple))
         offsets, items = vec.items_at(vec.offsets_of(apart.counts), places)
         return Members(np.diff(offsets), *(vec.take_strings(texts, items) for texts in apart[1:]))
@@ -162,7 +155,7 @@ class JsonReader:
         return Vector(len(texts), None, tags, tuple(children))
 
     def _are_exact_objects(self, texts: pa.Array) -> Mask:
-        fits = _matches(texts, r"^\s*\{") & ~_matches(texts, f"{_INEXACT}|{_LENIENT}")
+        fits = vec.matches(texts, r"^\s*\{") & ~vec.matches(texts, f"{_INEXACT}|{_LENIENT}")
         if fits.any():
             (valid,) = self._select("json_valid(j)", _where(texts, fits))
             fits[fits] = vec.numbers(valid, np.bool_)
@@ -173,7 +166,7 @@ class JsonReader:
         if not leaf.length:
             return vec.nulls(node, 0)
         size = leaf.length * _AT_ONCE // max(_bytes_in(leaf), 1)
-        runs = vec.blocks(leaf, _LEAF, max(size, 1))
+        runs = vec.blocks(leaf, ANY_LEAF, max(size, 1))
         return vec.concat([self._parse_objects(run, node) for run in runs], node)
 
     def _parse_objects(self, leaf: Vector, node: Node) -> Vector:

@@ -34,7 +34,7 @@ class Members(NamedTuple):
 
 
 def are_simple(texts: pa.LargeBinaryArray) -> Mask:
-    return vec.numbers(compute.match("substring_regex", texts, _SIMPLE), np.bool_)
+    return vec.matches(texts, _SIMPLE)
 
 
 def split_simple(texts: pa.LargeBinaryArray) -> Members:

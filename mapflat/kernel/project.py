@@ -9,7 +9,6 @@ from mapflat.config import ColumnRule, Settings
 from mapflat.kernel import literals
 from mapflat.kernel.json_reader import JsonReader
 from mapflat.kernel.tables import Table
-from mapflat.parquet import compute
 from mapflat.parquet import vector as vec
 from mapflat.parquet.schema import Node, Place, dotted
 from mapflat.parquet.vector import Mask, Vector
@@ -79,5 +78,5 @@ def _matching(texts: object, patterns: tuple[str, ...]) -> Mask:
     found = np.zeros(len(utf8), np.bool_)
     for pattern in patterns:
         like = pattern.replace("\\", "\\\\").replace("%", "\\%").replace("_", "\\_")
-        found |= vec.numbers(compute.match("like", utf8, like.replace("*", "%")), np.bool_)
+        found |= vec.matches(utf8, like.replace("*", "%"), "like")
     return found

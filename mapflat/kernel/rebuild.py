@@ -14,10 +14,8 @@ from mapflat.kernel.json_reader import JsonReader
 from mapflat.kernel.json_writer import to_json
 from mapflat.kernel.survey import Role
 from mapflat.parquet import vector as vec
-from mapflat.parquet.schema import Node
+from mapflat.parquet.schema import ANY_LEAF, Node
 from mapflat.parquet.vector import Array, Mask, Vector
-
-_LEAF = Node("")
 
 
 @dataclass(frozen=True)
@@ -52,7 +50,7 @@ class Rebuilder:
         found = [self._load(child) for child in branch.children]
         for role, column in branch.columns.items():
             at, values = vec.without_nulls(
-                self._read(column), branch.node if role == "kept" else _LEAF
+                self._read(column), branch.node if role == "kept" else ANY_LEAF
             )
             rows = self._all if at is None else at.astype(np.int32)
             if role in ("json", "other", "shadowed"):

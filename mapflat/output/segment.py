@@ -16,10 +16,8 @@ from mapflat.parquet import vector as vec
 from mapflat.parquet.conform import conform, raw_leaf, validity
 from mapflat.parquet.encoder import Cells
 from mapflat.parquet.julian import Calendar
-from mapflat.parquet.schema import Node
+from mapflat.parquet.schema import ANY_LEAF, Node
 from mapflat.parquet.vector import Vector
-
-_LEAF = Node("")
 
 
 def _vector(array: pa.Array, field: Node) -> Vector:
@@ -92,10 +90,13 @@ class Segment:
         def read(*columns: FlatColumn) -> Vector:
             first = columns[0]
             runs = itertools.groupby((column.name for column in columns), readers.__getitem__)
-            values = vec.concat([reader(*names) for reader, names in runs], _LEAF)
+            values = vec.concat([reader(*names) for reader, names in runs], ANY_LEAF)
             if first.stored is None:
                 return values
-            node, stored = self.table.branch(*first.path).node, vec.without_nulls(values, _LEAF)[1]
+            node, stored = (
+                self.table.branch(*first.path).node,
+                vec.without_nulls(values, ANY_LEAF)[1],
+            )
             own = as_source(Cells(None, stored), node.scalar, first.stored)
             return vec.spread(own.values, node, values.valid)
 

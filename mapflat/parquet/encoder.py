@@ -42,7 +42,7 @@ class Cells(Struct, frozen=True, eq=False, gc=False):
 
 
 class Chunk(Struct, frozen=True, eq=False, gc=False):
-    """A column chunk. Its offsets count as if it began at byte 4, where a file's first does."""
+    """A column chunk. Its offsets count as if it began at `wire.FIRST_CHUNK`."""
 
     meta: wire.ColumnMetaData
     data: bytes
@@ -80,13 +80,14 @@ class Encoder:
             codec, for_dictionary, compress = self._codec(values, physical)
         encoding = wire.PLAIN if dictionary is None else wire.PLAIN_DICTIONARY
         counts = wire.Statistics(rows - len(body), greatest, least)
+        start = wire.FIRST_CHUNK
         meta = wire.ColumnMetaData(
-            int(physical), codec, rows, 0, 0, 4, None, [encoding, wire.RLE], [], counts
+            int(physical), codec, rows, 0, 0, start, None, [encoding, wire.RLE], [], counts
         )
         out: list[bytes] = []
         if dictionary is not None:
             _add_page(out, meta, None, values.entries, bytes(dictionary), for_dictionary)
-            meta.dictionary_offset, meta.data_offset = 4, 4 + meta.size
+            meta.dictionary_offset, meta.data_offset = start, start + meta.size
         pages = _pages(rows, present, body) if size >= PAGE_SIZE else ((rows, present, body),)
         for count, own, run in pages:
             levels = b"" if field.required else _levels(own, count, len(run))

@@ -53,7 +53,7 @@ def _encode_nested(values: Vector, field: Node) -> list[Chunk]:
     chunks = []
     for meta in group.chunks:
         chunks.append(Chunk(meta, file[slice(*meta.extent)]))
-        meta.move_to(4)
+        meta.move_to(wire.FIRST_CHUNK)
         meta.path = meta.path[1:]
     return chunks
 

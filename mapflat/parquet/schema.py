@@ -59,6 +59,10 @@ class Node(Struct, frozen=True, omit_defaults=True):
         return f"{self.kind}<{', '.join(f'{child.name}: {child}' for child in self.children)}>"
 
 
+# For operations on a vector that need to know only that it is a leaf.
+ANY_LEAF = Node("")
+
+
 def dotted(place: Place) -> str:
     return ".".join(place)
 

@@ -211,6 +211,11 @@ def take_strings(pool: pa.Array, positions: Array) -> pa.Array:
     return compute.take(pool, arrow(positions))
 
 
+def matches(texts: pa.Array, pattern: str, kind: str = "substring_regex") -> Mask:
+    """Which texts have a regular expression in them; or, as `kind` says, are "like" a pattern."""
+    return numbers(compute.match(kind, texts, pattern), np.bool_)
+
+
 def deduplicated(leaf: Vector) -> Vector:
     """The same byte strings over a pool that holds each once."""
     if leaf.distinct:

@@ -16,6 +16,8 @@ from thrift.Thrift import TType
 from thrift.transport.TTransport import TMemoryBuffer
 
 MAGIC = b"PAR1"
+# Where a file's first chunk begins. An encoded chunk's offsets count as if it lay there.
+FIRST_CHUNK = len(MAGIC)
 
 
 class Physical(IntEnum):

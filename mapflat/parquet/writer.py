@@ -15,7 +15,6 @@ from mapflat.storage import Writable
 # A chunk as the encoder leaves it, its bytes, and the name of its top-level field.
 Placed = tuple[wire.ColumnMetaData, bytes | memoryview, str]
 
-_FIRST_CHUNK = len(wire.MAGIC)
 _WORTH_A_CALL = 128 << 10
 _WORTH_A_THREAD = 1 << 20
 _WRITTEN_AT_ONCE = 4 << 20
@@ -54,7 +53,7 @@ class FileWriter:
         blocks, end = [], start
         for given, data, name in chunks:
             meta = replace(given, path=[name, *given.path])
-            meta.shift(end - _FIRST_CHUNK)
+            meta.shift(end - wire.FIRST_CHUNK)
             group.columns.append(wire.ColumnChunk(0, meta))
             group.uncompressed_size += meta.uncompressed_size
             blocks.append(data)
