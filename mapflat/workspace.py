@@ -13,8 +13,8 @@ from mapflat.config import Config, ConfigLike, as_config
 from mapflat.config.settings import matches
 from mapflat.destinations.ownership import was_written_by_mapflat
 from mapflat.errors import MapflatError, RefusedError, UsageError
+from mapflat.ledger.assessment import Assessment
 from mapflat.ledger.records import DatasetState
-from mapflat.ledger.standing import Assessment
 from mapflat.ledger.store import Damaged, Store, key_of
 from mapflat.sources.folder import files
 from mapflat.sources.folder.scan import Scanner

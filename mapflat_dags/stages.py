@@ -7,8 +7,8 @@ from typing import Any
 
 import dagster as dg
 
+from mapflat.ledger.assessment import inputs_of
 from mapflat.ledger.records import Figures
-from mapflat.ledger.standing import inputs_of
 from mapflat.operations.watch import Sighting, sight
 from mapflat.pipeline.figures import figures_of, key_density, keys_of
 from mapflat.pipeline.run import Migration, Stage

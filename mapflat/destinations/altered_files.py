@@ -10,9 +10,9 @@ from msgspec.structs import replace
 from mapflat.destinations.locking import Waiting, locked
 from mapflat.destinations.move import with_stamps
 from mapflat.execution.runner import Runner
+from mapflat.ledger.assessment import Assessment
 from mapflat.ledger.integrity import has_checksum
 from mapflat.ledger.manifest import OutputFile
-from mapflat.ledger.standing import Assessment
 
 
 def check_and_note_altered(

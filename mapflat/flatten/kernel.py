@@ -17,7 +17,7 @@ from mapflat.flatten.layout import Layout, Spill
 from mapflat.flatten.level import Grid, Level, Scatter, count_bits
 from mapflat.flatten.paths import Path, describe
 from mapflat.flatten.rare_keys import sift
-from mapflat.flatten.survey import Role, Survey, Variety
+from mapflat.flatten.survey import KeyCounts, Role, Survey
 from mapflat.flatten.tables import Table
 from mapflat.parquet import vector as vec
 from mapflat.parquet.encoder import Cells
@@ -221,24 +221,24 @@ class Flattener:
         if node.kind == "map":
             sifted = sift(values.children[0], node.key.scalar, limit, frequent, watched)
         items = Items(node, values, level, sifted)
-        variety = Variety(limit, None, items.longest)
+        keys_seen = KeyCounts(limit, None, items.longest)
         paths: list[Path] = []
         if not sifted and len(items.used) <= limit:
-            variety.paths = set(paths := items.paths(items.used))
+            keys_seen.paths = set(paths := items.paths(items.used))
         treatment = table.at(place)
         if treatment.min_density and paths:
-            _count_frequent(items, variety, paths, watched, least=0)
+            _count_frequent(items, keys_seen, paths, watched, least=0)
         elif treatment.min_density or node.kind == "map":
-            _count_frequent(items, variety, paths, watched, frequent)
+            _count_frequent(items, keys_seen, paths, watched, frequent)
         # Once a unit's earlier slices have had too many paths, columns would be made in vain.
-        earlier = self._survey.varieties.get(place)
+        earlier = self._survey.key_counts.get(place)
         has_overflowed = earlier is not None and earlier.paths is None
         if not spill and (
-            has_overflowed or layouts.overflows(table, place, node, variety, table.max_columns)
+            has_overflowed or layouts.overflows(table, place, node, keys_seen, table.max_columns)
         ):
-            spill = layouts.spill_of(variety, rows, variety.limit, treatment)
-        variety.choices = {spill.promoted if spill else None}
-        self._survey.note(place, variety)
+            spill = layouts.spill_of(keys_seen, rows, keys_seen.limit, treatment)
+        keys_seen.choices = {spill.promoted if spill else None}
+        self._survey.note(place, keys_seen)
         if not spill:
             return items, items.used, paths, None
         numbers = items.find(spill.promoted)
@@ -287,18 +287,22 @@ def _some(items: Vector, node: Node, kept: Mask | None) -> Vector:
 
 
 def _count_frequent(
-    items: Items, variety: Variety, all_paths: list[Path], watched: frozenset[Path], least: float
+    items: Items,
+    keys_seen: KeyCounts,
+    all_paths: list[Path],
+    watched: frozenset[Path],
+    least: float,
 ) -> None:
     """Count the keys that might be frequent in the dataset as a whole; bound the rest."""
     counts = items.counts.take(items.used)
     frequent = counts >= least
     if frequent.all() and all_paths:
-        variety.counts = dict(zip(all_paths, counts.tolist(), strict=True))
+        keys_seen.counts = dict(zip(all_paths, counts.tolist(), strict=True))
         return
     frequent |= np.isin(items.used, items.find(watched))
-    variety.counts = dict.fromkeys(watched, 0)
-    variety.counts.update(
+    keys_seen.counts = dict.fromkeys(watched, 0)
+    keys_seen.counts.update(
         zip(items.paths(items.used[frequent]), counts[frequent].tolist(), strict=True)
     )
     if floor := int(counts[~frequent].max(initial=items.sifted.floor if items.sifted else 0)):
-        variety.floor, variety.floors_counted = floor, dict.fromkeys(variety.counts, floor)
+        keys_seen.floor, keys_seen.floors_counted = floor, dict.fromkeys(keys_seen.counts, floor)

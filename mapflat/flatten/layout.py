@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from mapflat.flatten.json_numbers import Numbers, paths_to_promote
 from mapflat.flatten.key_text import MOST_IN_A_MAP, ends_in_long_key, text_length
 from mapflat.flatten.paths import Path
-from mapflat.flatten.survey import Survey, Variety
+from mapflat.flatten.survey import KeyCounts, Survey
 from mapflat.flatten.tables import Table, Treatment
 from mapflat.parquet.schema import Node, Place
 
@@ -48,20 +48,20 @@ PublishedPlaces = dict[Place, Published]
 _UNPUBLISHED = Published()
 
 
-def overflows(table: Table, place: Place, node: Node, variety: Variety, columns: int) -> bool:
-    if variety.paths is None or len(variety.paths) > table.room_for(place, node, columns):
+def overflows(table: Table, place: Place, node: Node, keys_seen: KeyCounts, columns: int) -> bool:
+    if keys_seen.paths is None or len(keys_seen.paths) > table.room_for(place, node, columns):
         return True
     if node.kind == "list":
-        return variety.longest > table.at(place).limit
-    return text_length(variety.paths) > MOST_IN_A_MAP
+        return keys_seen.longest > table.at(place).limit
+    return text_length(keys_seen.paths) > MOST_IN_A_MAP
 
 
 def spill_of(
-    variety: Variety, rows: int, room: int, treatment: Treatment, but: Collection[Path] = ()
+    keys_seen: KeyCounts, rows: int, room: int, treatment: Treatment, but: Collection[Path] = ()
 ) -> Spill:
     """Promote the frequent keys of a list or map that overflows."""
     enough = max(2, _least_count(max(FREQUENT, treatment.min_density), rows))
-    return _promoting(variety, enough, room, treatment, but)
+    return _promoting(keys_seen, enough, room, treatment, but)
 
 
 def _least_count(density: float, rows: int) -> int:
@@ -70,7 +70,7 @@ def _least_count(density: float, rows: int) -> int:
 
 
 def _promoting(
-    variety: Variety, enough: int, room: int, treatment: Treatment, but: Collection[Path]
+    keys_seen: KeyCounts, enough: int, room: int, treatment: Treatment, but: Collection[Path]
 ) -> Spill:
     """Promote the paths that have `enough` items, the most frequent first while there is room."""
 
@@ -78,10 +78,10 @@ def _promoting(
         is_past_longest_list = isinstance(path[-1], int) and path[-1] >= treatment.limit
         return path not in but and not is_past_longest_list and not ends_in_long_key(path)
 
-    possible = [path for path in variety.counts if variety.most(path) >= enough]
+    possible = [path for path in keys_seen.counts if keys_seen.most(path) >= enough]
     possible = list(filter(may_have_column, possible))
-    certain = [path for path in possible if variety.counts[path] >= enough]
-    certain.sort(key=lambda path: (-variety.counts[path], path))
+    certain = [path for path in possible if keys_seen.counts[path] >= enough]
+    certain.sort(key=lambda path: (-keys_seen.counts[path], path))
     return Spill(frozenset(certain[:room]), frozenset(possible))
 
 
@@ -97,14 +97,14 @@ def decide(
         elif node.kind == "union" and table.at(place).merges_numbers:
             if promoted := paths_to_promote(survey.numbers.get(place, Numbers()), old.numbers):
                 layout[place] = Spill(promoted)
-        elif variety := survey.varieties.get(place):
+        elif keys_seen := survey.key_counts.get(place):
             treatment = table.at(place)
             room = max(table.room_for(place, node, columns) - len(old.paths), 0)
-            if _outgrows(table, place, node, variety, columns, old.paths):
-                spill = spill_of(variety, survey.rows, room, treatment, but=old.paths)
-            elif _has_sparse_path(variety, survey.rows, treatment, but=old.paths):
+            if _outgrows(table, place, node, keys_seen, columns, old.paths):
+                spill = spill_of(keys_seen, survey.rows, room, treatment, but=old.paths)
+            elif _has_sparse_path(keys_seen, survey.rows, treatment, but=old.paths):
                 enough = _least_count(treatment.min_density, survey.rows)
-                spill = _promoting(variety, enough, room, treatment, but=old.paths)
+                spill = _promoting(keys_seen, enough, room, treatment, but=old.paths)
             else:
                 continue
             layout[place] = Spill(old.paths | spill.promoted, spill.watched)
@@ -112,32 +112,32 @@ def decide(
 
 
 def _has_sparse_path(
-    variety: Variety, rows: int, treatment: Treatment, but: frozenset[Path]
+    keys_seen: KeyCounts, rows: int, treatment: Treatment, but: frozenset[Path]
 ) -> bool:
-    """Under a least density, the kernel has counted every path that the variety lists."""
-    if not treatment.min_density or not variety.paths:
+    """Under a least density, the kernel has counted every path that the keys_seen lists."""
+    if not treatment.min_density or not keys_seen.paths:
         return False
     enough = _least_count(treatment.min_density, rows)
-    return any(variety.counts[path] < enough for path in variety.paths - but)
+    return any(keys_seen.counts[path] < enough for path in keys_seen.paths - but)
 
 
 def _outgrows(
-    table: Table, place: Place, node: Node, variety: Variety, columns: int, old: frozenset[Path]
+    table: Table, place: Place, node: Node, keys_seen: KeyCounts, columns: int, old: frozenset[Path]
 ) -> bool:
-    if old and variety.paths is not None:
-        if variety.paths <= old:
+    if old and keys_seen.paths is not None:
+        if keys_seen.paths <= old:
             return False
-        variety = replace(variety, paths=variety.paths | old)
-    return overflows(table, place, node, variety, columns)
+        keys_seen = replace(keys_seen, paths=keys_seen.paths | old)
+    return overflows(table, place, node, keys_seen, columns)
 
 
 def follows(survey: Survey, layout: Layout) -> bool:
     """Whether the surveyed rows were flattened as `layout` says, and counted as it needs."""
-    for place, variety in survey.varieties.items():
+    for place, keys_seen in survey.key_counts.items():
         spill = layout.get(place)
-        if variety.choices != {spill.promoted if spill else None}:
+        if keys_seen.choices != {spill.promoted if spill else None}:
             return False
-        if spill and not _counted_exactly(variety, spill.watched):
+        if spill and not _counted_exactly(keys_seen, spill.watched):
             return False
     no_promotion = Spill()
     return all(
@@ -146,5 +146,5 @@ def follows(survey: Survey, layout: Layout) -> bool:
     )
 
 
-def _counted_exactly(variety: Variety, paths: Iterable[Path]) -> bool:
-    return all(variety.floors_counted.get(path, 0) == variety.floor for path in paths)
+def _counted_exactly(keys_seen: KeyCounts, paths: Iterable[Path]) -> bool:
+    return all(keys_seen.floors_counted.get(path, 0) == keys_seen.floor for path in paths)

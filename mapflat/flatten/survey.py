@@ -24,7 +24,7 @@ class Tally(Struct, array_like=True, gc=False):
     empty: int = 0
 
 
-class Variety(Struct):
+class KeyCounts(Struct):
     """The keys or indexes of one list or map in the schema."""
 
     limit: int
@@ -42,7 +42,7 @@ class Variety(Struct):
     def most(self, path: Path) -> int:
         return self.counts[path] + self.floor - self.floors_counted.get(path, 0)
 
-    def add(self, other: Variety) -> None:
+    def add(self, other: KeyCounts) -> None:
         if other.paths is None:
             self.paths = None
             self.text = max(self.text, other.text)
@@ -70,7 +70,7 @@ def _add_counts(total: dict[Path, int], more: dict[Path, int]) -> None:
 class Survey(Struct):
     rows: int = 0
     tallies: dict[Path, Tally] = {}
-    varieties: dict[Place, Variety] = {}
+    key_counts: dict[Place, KeyCounts] = {}
     numbers: dict[Place, Numbers] = {}  # in parsed JSON
     # The maps that have a JSON column of entries beside their own columns.
     extras: set[tuple[Path, Role]] = set()
@@ -86,8 +86,8 @@ class Survey(Struct):
         else:
             self.tallies[path] = Tally(seen, null, empty)
 
-    def note(self, place: Place, variety: Variety) -> None:
-        self.varieties.setdefault(place, Variety(variety.limit)).add(variety)
+    def note(self, place: Place, keys_seen: KeyCounts) -> None:
+        self.key_counts.setdefault(place, KeyCounts(keys_seen.limit)).add(keys_seen)
 
     def add(self, other: Survey) -> None:
         self.rows += other.rows
@@ -96,12 +96,12 @@ class Survey(Struct):
         self.unlike_folder |= other.unlike_folder
         for path, tally in other.tallies.items():
             self.count(path, tally.seen, tally.null, tally.empty)
-        for place, variety in other.varieties.items():
-            self.note(place, variety)
+        for place, keys_seen in other.key_counts.items():
+            self.note(place, keys_seen)
         for place, numbers in other.numbers.items():
             self.numbers.setdefault(place, Numbers()).add(numbers)
 
     def keys(self) -> set[Path]:
         """The paths of the map keys that were few enough to be listed."""
-        listed = (path for variety in self.varieties.values() for path in variety.paths or ())
+        listed = (path for keys_seen in self.key_counts.values() for path in keys_seen.paths or ())
         return {path for path in listed if isinstance(path[-1], str)}

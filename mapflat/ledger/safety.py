@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
+from mapflat.ledger.assessment import Assessment
 from mapflat.ledger.manifest import PartRecord, parts_of
 from mapflat.ledger.records import Version
 from mapflat.ledger.retention import last_copies
-from mapflat.ledger.standing import Assessment
 from mapflat.sources.snapshot import Dataset, SourcePart
 from mapflat.storage import Entry
 from mapflat.text import counted

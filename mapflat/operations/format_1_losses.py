@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from mapflat.descriptions.losses import losses
 from mapflat.descriptions.source import PartFooter
 from mapflat.errors import MapflatError
+from mapflat.ledger.assessment import Assessment
 from mapflat.ledger.manifest import MAIN_FOLDER
-from mapflat.ledger.standing import Assessment
 from mapflat.output.flat_file import FlatFile
 from mapflat.output.name_faults import name_faults
 from mapflat.parquet import wire

@@ -12,8 +12,8 @@ from mapflat.config import ConfigLike
 from mapflat.destinations.pruning import is_due_by_age
 from mapflat.errors import MapflatError, RefusedError, UsageError
 from mapflat.execution.runner import Progress, Runner
+from mapflat.ledger.assessment import Assessment
 from mapflat.ledger.records import new_id
-from mapflat.ledger.standing import Assessment
 from mapflat.ledger.store import key_of
 from mapflat.operations.each import is_small, run_each, runner_for
 from mapflat.outcome import Outcome, Status, explain

@@ -15,10 +15,10 @@ from mapflat.destinations.altered_files import check_and_note_altered
 from mapflat.destinations.locking import BusyError, Waiting, locked
 from mapflat.errors import MapflatError, NotReadyError
 from mapflat.execution.runner import Progress, Runner, ignore_progress
+from mapflat.ledger.assessment import Assessment
 from mapflat.ledger.manifest import files_of
 from mapflat.ledger.records import AuditEntry, entries_of, new_id, now
 from mapflat.ledger.safety import NOT_VERIFIED, for_all_or_none, obstacles
-from mapflat.ledger.standing import Assessment
 from mapflat.operations.each import for_each
 from mapflat.operations.format_1_losses import warnings_on_format_1
 from mapflat.outcome import explain

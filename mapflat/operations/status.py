@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from mapflat.config import ConfigLike
 from mapflat.errors import MapflatError, RefusedError, UsageError
+from mapflat.ledger.assessment import Assessment
 from mapflat.ledger.records import AuditEntry, DatasetState, Figures, PartCounts
 from mapflat.ledger.safety import (
     Amount,
@@ -21,7 +22,6 @@ from mapflat.ledger.safety import (
     safety_of,
     warnings_on,
 )
-from mapflat.ledger.standing import Assessment
 from mapflat.ledger.store import key_of, read_record
 from mapflat.operations.format_1_losses import warnings_on_format_1
 from mapflat.outcome import explain

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from mapflat.flatten.columns import FlatTable
 from mapflat.flatten.paths import Path
-from mapflat.flatten.survey import Role, Survey, Variety
+from mapflat.flatten.survey import KeyCounts, Role, Survey
 from mapflat.parquet.encoder import Cells
 from mapflat.parquet.schema import Node
 from mapflat.pipeline.convert.encoding import encode_columns
@@ -128,9 +128,11 @@ def _sampled(source: SourceSchema, rows: int, memory: int) -> list[Unit]:
     return units
 
 
-def seen_once(variety: Variety, seen: Survey) -> int:
+def seen_once(keys_seen: KeyCounts, seen: Survey) -> int:
     """The keys that a single row had. About as many are new in each further sample."""
-    tallies = (seen.tallies.get(path) for path in variety.paths or () if isinstance(path[-1], str))
+    tallies = (
+        seen.tallies.get(path) for path in keys_seen.paths or () if isinstance(path[-1], str)
+    )
     return sum(tally.seen == 1 for tally in tallies if tally)
 
 
@@ -138,13 +140,13 @@ def _rows_to_overflow(found: Surveyed, total_rows: int) -> int:
     """The rows that would show if keys that look like ids are too many to be columns."""
     needed = 0
     for seen in found.surveys.values():
-        for variety in seen.varieties.values():
-            once = seen_once(variety, seen)
+        for keys_seen in seen.key_counts.values():
+            once = seen_once(keys_seen, seen)
             if (
-                2 * once > len(variety.paths or ())
-                and once * total_rows > variety.limit * found.rows
+                2 * once > len(keys_seen.paths or ())
+                and once * total_rows > keys_seen.limit * found.rows
             ):
-                needed = max(needed, math.ceil(1.5 * variety.limit * found.rows / once))
+                needed = max(needed, math.ceil(1.5 * keys_seen.limit * found.rows / once))
     return needed
 
 

@@ -9,9 +9,9 @@ from functools import cached_property
 import msgspec
 
 from mapflat.errors import MapflatError
+from mapflat.ledger.assessment import Assessment
 from mapflat.ledger.records import AuditEntry, DatasetState
 from mapflat.ledger.safety import differing_parts
-from mapflat.ledger.standing import Assessment
 from mapflat.operations.migrate import is_small_migration, needs_no_run
 from mapflat.operations.status import DatasetStatus, dataset_status
 from mapflat.outcome import explain

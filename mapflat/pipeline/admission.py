@@ -10,8 +10,8 @@ from mapflat.destinations.ownership import (
 )
 from mapflat.destinations.switching import destination_of
 from mapflat.errors import MapflatError, RefusedError
+from mapflat.ledger.assessment import Assessment
 from mapflat.ledger.manifest import MAIN_FOLDER
-from mapflat.ledger.standing import Assessment
 from mapflat.output.flat_file import FlatFile
 from mapflat.pipeline.discover.stage import Discovered, discover
 from mapflat.pipeline.job import Job

@@ -8,9 +8,9 @@ from msgspec.structs import replace
 from mapflat.destinations import switching
 from mapflat.errors import CheckFailedError, MapflatError, NotReadyError
 from mapflat.flatten.naming import Naming
+from mapflat.ledger.assessment import Assessment
 from mapflat.ledger.records import AuditEntry, DatasetState, SchemaChanges, Switch, Version
 from mapflat.ledger.retention import retained_versions
-from mapflat.ledger.standing import Assessment
 from mapflat.ledger.store import Store, read_record
 from mapflat.output.flat_dataset import FlatDataset
 from mapflat.output.schema_changes import schema_changes
@@ -48,7 +48,7 @@ def publish(
     written = {"", *(file.path.rpartition("/")[0] for file in consolidated.files)}
     is_increment = len(consolidated.files) < len(version.files)
     destination = switching.destination_of(store, state, version.placement)
-    destination.require_own(consolidated.homes, written if is_increment else None)
+    destination.require_own(consolidated.incoming_folders, written if is_increment else None)
     if consolidated.new_names:
         names = [*published_names(store, state.name), *consolidated.new_names]
         store.write(store.names(state.name), _Names(names=names))

@@ -22,6 +22,7 @@ from mapflat.destinations.pruning import prune_by_age
 from mapflat.errors import CheckFailedError, MapflatError, NotReadyError, RefusedError
 from mapflat.execution.runner import Runner
 from mapflat.flatten.naming import Naming, without_unranked
+from mapflat.ledger.assessment import Assessment, inputs_of
 from mapflat.ledger.records import (
     AuditEntry,
     AuditOutcome,
@@ -32,7 +33,6 @@ from mapflat.ledger.records import (
     new_id,
     now,
 )
-from mapflat.ledger.standing import Assessment, inputs_of
 from mapflat.ledger.store import Store
 from mapflat.outcome import Outcome, explain
 from mapflat.pipeline.admission import admit_and_discover, require_free_suffixes
@@ -182,7 +182,7 @@ class Migration:
             self._id,
             self._given_names(),
         )
-        require_free_suffixes(self.workspace, self.assessment, self.consolidated.homes)
+        require_free_suffixes(self.workspace, self.assessment, self.consolidated.incoming_folders)
 
     def _validate(self) -> None:
         self.validation = validate(self.job, self.discovered, self.converted, self.consolidated)

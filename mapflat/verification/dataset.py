@@ -12,11 +12,11 @@ from msgspec.structs import replace
 from mapflat.destinations.locking import BusyError
 from mapflat.errors import MapflatError, RefusedError
 from mapflat.execution.runner import Runner
+from mapflat.ledger.assessment import Assessment
 from mapflat.ledger.integrity import data_files, has_checksum
 from mapflat.ledger.manifest import MAIN_TABLE, FileSet
 from mapflat.ledger.records import DatasetState
 from mapflat.ledger.safety import verdicts_of
-from mapflat.ledger.standing import Assessment
 from mapflat.outcome import explain
 from mapflat.output.completeness import Census
 from mapflat.output.flat_dataset import FlatDataset

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass, field, replace
 
+from mapflat.ledger.assessment import Assessment
 from mapflat.ledger.manifest import (
     MAIN_TABLE,
     FileSet,
@@ -12,7 +13,6 @@ from mapflat.ledger.manifest import (
     RowRange,
     rows_by_parts,
 )
-from mapflat.ledger.standing import Assessment
 from mapflat.pipeline.discover.format_1_ranges import RangeCutter
 from mapflat.sources.snapshot import SourcePart
 from mapflat.verification.published import PublishedSet

@@ -8,9 +8,9 @@ from msgspec.structs import replace
 from mapflat.destinations.altered_files import check_and_note_altered
 from mapflat.destinations.locking import Waiting, locked
 from mapflat.execution.runner import Runner
+from mapflat.ledger.assessment import Assessment
 from mapflat.ledger.manifest import FileSet, PartVerdict, files_of
 from mapflat.ledger.records import AuditEntry, entries_of, new_id, now
-from mapflat.ledger.standing import Assessment
 from mapflat.outcome import explain
 from mapflat.pipeline.discover.format_1_ranges import with_parts_told_apart
 from mapflat.sources.freshness import are_unchanged

@@ -51,6 +51,6 @@ def test_a_footer_entry_that_readers_reject_is_refused(lake, monkeypatch):
 @pytest.mark.parametrize(("length", "is_split"), [(10, False), (200, True)])
 def test_long_names_fill_a_footer_sooner(lake, monkeypatch, length, is_split):
     monkeypatch.setattr("mapflat.pipeline.convert.units.MAX_GROUP_ROWS", 1)
-    monkeypatch.setattr("mapflat.pipeline.consolidate.segments.MAX_CHUNKS_PER_FILE", 8)
+    monkeypatch.setattr("mapflat.pipeline.consolidate.file_plan.MAX_CHUNKS_PER_FILE", 8)
     lake.round_trip(maps(*[{"a" * length: 1, "b" * length: 2}] * 4))
     assert (len(lake.files()) > 1) == is_split

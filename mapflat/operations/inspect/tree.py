@@ -39,7 +39,7 @@ class Tree:
         place = (*above, node.name)
         total = self._totals[place]
         filled = total.seen - total.null
-        known = filled and place in self._survey.varieties
+        known = filled and place in self._survey.key_counts
         below = node.children[1:] if node.kind == "map" and not node.key.children else node.children
         return Field(
             node.name,
@@ -56,13 +56,15 @@ class Tree:
         ordered = sorted(counts, key=lambda key: (-counts[key], step_order(node, key)))
         found = tuple(Key(str(key), round(counts[key] / maps, _DIGITS)) for key in ordered)
         if place in self._layout:
-            variety = self._survey.varieties[place]
-            return Keys(found, len(variety.paths) - 1 if variety.paths else variety.limit, None)
+            keys_seen = self._survey.key_counts[place]
+            return Keys(
+                found, len(keys_seen.paths) - 1 if keys_seen.paths else keys_seen.limit, None
+            )
         density = round(counts.total() / len(counts) / maps, _DIGITS) if counts else None
         return Keys(found, None, density)
 
     def _lengths(self, place: Place, lists: int) -> Lengths:
-        counts, most = self._items[place], self._survey.varieties[place].longest
+        counts, most = self._items[place], self._survey.key_counts[place].longest
         if place in self._layout:
             return Lengths(None, None, most)
         least = sum(count == lists for count in counts.values())

@@ -73,8 +73,8 @@ class _Adviser:
 
     def _embedding(self, collection: Collection) -> Advice | None:
         node = collection.node
-        variety = collection.survey.varieties.get(collection.place)
-        if node.kind != "list" or not variety or variety.longest < _SHORTEST_EMBEDDING:
+        keys_seen = collection.survey.key_counts.get(collection.place)
+        if node.kind != "list" or not keys_seen or keys_seen.longest < _SHORTEST_EMBEDDING:
             return None
         if collection.can_grow:
             is_vector = collection.is_regular and node.item.scalar.kind in ("float", "int", "uint")
@@ -82,7 +82,7 @@ class _Adviser:
             is_vector = node.item.scalar.kind == "float"
         if not is_vector:
             return None
-        numbers = f"{variety.longest:,} numbers"
+        numbers = f"{keys_seen.longest:,} numbers"
         now = f"{numbers} in {counted(collection.columns, 'column')}"
         if not collection.can_grow:
             now = f"up to {numbers} as JSON text"

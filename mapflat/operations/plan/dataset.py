@@ -14,7 +14,7 @@ from mapflat.destinations.switching import destination_of
 from mapflat.errors import RefusedError
 from mapflat.execution.runner import Runner
 from mapflat.flatten.tables import without_dropped
-from mapflat.ledger.standing import Assessment
+from mapflat.ledger.assessment import Assessment
 from mapflat.operations.drift import differences, type_text
 from mapflat.operations.plan.advice import advice_for
 from mapflat.operations.plan.estimate import estimate
@@ -26,7 +26,7 @@ from mapflat.outcome import explain
 from mapflat.output.schema_changes import schema_changes
 from mapflat.pipeline.admission import admit_and_discover, require_free_suffixes
 from mapflat.pipeline.consolidate.fitting import admitted
-from mapflat.pipeline.consolidate.folders import Folder, plan_folders
+from mapflat.pipeline.consolidate.folders import OutputFolder, plan_folders
 from mapflat.pipeline.discover.published import PublishedSchema
 from mapflat.pipeline.discover.stage import SourceSchema, source_schema
 from mapflat.pipeline.job import Job
@@ -151,7 +151,7 @@ def _drift(job: Job, source: SourceSchema) -> tuple[Drift, ...]:
     return tuple(drift for drift in found if drift.differences)
 
 
-def _table(dataset: str, folder: Folder) -> PlannedTable:
+def _table(dataset: str, folder: OutputFolder) -> PlannedTable:
     table = folder.table
     columns = (
         PlannedColumn(c.name, type_text(table.field(c)), table.source(c), c.role)

@@ -13,14 +13,14 @@ from mapflat.flatten.columns import MARK_ROLES, Branch, FlatColumn, FlatTable
 from mapflat.flatten.key_text import MOST_IN_A_MAP
 from mapflat.flatten.layout import Spill, overflows
 from mapflat.flatten.split import excess_of
-from mapflat.flatten.survey import Variety
+from mapflat.flatten.survey import KeyCounts
 from mapflat.flatten.tables import Table, carried_columns
 from mapflat.flatten.wishes import wished_names
 from mapflat.operations.drift import type_text
 from mapflat.operations.plan.records import Renamed, Retyped, Treated
 from mapflat.operations.surveying import Surveyed, seen_once
 from mapflat.parquet.schema import Node, Place, dotted
-from mapflat.pipeline.consolidate.folders import Folder
+from mapflat.pipeline.consolidate.folders import OutputFolder
 from mapflat.pipeline.discover.stage import SourceSchema
 from mapflat.targets.formats import rules_for
 from mapflat.targets.names import fit_name
@@ -38,7 +38,7 @@ _Reason = tuple[str, bool]
 
 
 class Explainer:
-    def __init__(self, source: SourceSchema, found: Surveyed, folders: list[Folder]) -> None:
+    def __init__(self, source: SourceSchema, found: Surveyed, folders: list[OutputFolder]) -> None:
         self._source = source
         self._found = found
         self._folders = folders
@@ -127,18 +127,18 @@ class Explainer:
         if node.kind in ("map", "union"):
             yield from self._filter(in_source)
         survey = self._found.surveys[table.name]
-        variety, spill = survey.varieties.get(place), self._found.layouts[table.name].get(place)
+        keys_seen, spill = survey.key_counts.get(place), self._found.layouts[table.name].get(place)
         if node.kind == "union" and spill:
             mixed = counted(len(spill.promoted), "key")
             yield f"{at}integers and floats share a column for {mixed}", False
-        if variety and spill:
-            yield at + _why_spilled(table, place, node, variety, spill), True
-        elif variety and node.kind == "list":
-            yield f"{at}up to {counted(variety.longest, 'item')}", False
-        elif variety:
-            keys = len({path[-1] for path in variety.paths or ()})
+        if keys_seen and spill:
+            yield at + _why_spilled(table, place, node, keys_seen, spill), True
+        elif keys_seen and node.kind == "list":
+            yield f"{at}up to {counted(keys_seen.longest, 'item')}", False
+        elif keys_seen:
+            keys = len({path[-1] for path in keys_seen.paths or ()})
             yield f"{at}{counted(keys, 'key')}", False
-            if not self._found.exact and (once := seen_once(variety, survey)):
+            if not self._found.exact and (once := seen_once(keys_seen, survey)):
                 yield f"{at}{once:,} seen only once, so expect more", True
         if not spill or spill.promoted:
             for child in node.children[1:] if node.kind == "map" else node.children:
@@ -211,16 +211,16 @@ def _why_whole(node: Node, mode: str, settings: Settings, place: Place) -> str:
     return f"JSON, as it lies deeper than max_depth = {settings.max_depth}"
 
 
-def _why_spilled(table: Table, place: Place, node: Node, variety: Variety, spill: Spill) -> str:
+def _why_spilled(table: Table, place: Place, node: Node, keys_seen: KeyCounts, spill: Spill) -> str:
     treatment = table.at(place)
     limit = treatment.limit
-    if node.kind == "list" and variety.longest > limit:
-        cause = f"{variety.longest:,} items pass max_list_length = {limit:,}"
-    elif variety.text > MOST_IN_A_MAP:
+    if node.kind == "list" and keys_seen.longest > limit:
+        cause = f"{keys_seen.longest:,} items pass max_list_length = {limit:,}"
+    elif keys_seen.text > MOST_IN_A_MAP:
         cause = f"its keys have over {MOST_IN_A_MAP:,} characters in all"
-    elif node.kind == "map" and variety.paths is None and variety.limit == limit:
+    elif node.kind == "map" and keys_seen.paths is None and keys_seen.limit == limit:
         cause = f"its keys pass max_keys = {limit:,}"
-    elif treatment.min_density and not overflows(table, place, node, variety, table.max_columns):
+    elif treatment.min_density and not overflows(table, place, node, keys_seen, table.max_columns):
         cause = f"the rest is under min_density = {treatment.min_density:g}"
     else:
         cause = f"the table would pass max_columns = {table.max_columns:,}"

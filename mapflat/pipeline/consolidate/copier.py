@@ -16,8 +16,8 @@ from mapflat.parquet.nested_encoder import encode_field
 from mapflat.parquet.schema import Node
 from mapflat.parquet.wire import ColumnMetaData
 from mapflat.parquet.writer import Placed
+from mapflat.pipeline.consolidate.file_plan import PlannedGroup
 from mapflat.pipeline.consolidate.published_chunks import ColumnChunks, PublishedChunks, detached
-from mapflat.pipeline.consolidate.segments import RowGroup
 from mapflat.pipeline.convert.piece import ChunkIndex, ColumnKey, GroupIndex
 from mapflat.storage import Location
 from mapflat.storage.ranges import RangeFile
@@ -41,7 +41,7 @@ class Copier:
         self._encoder = Encoder(compression=compression)
         self._open: dict[str, tuple[ChunkIndex, RangeFile]] = {}
 
-    def _fetch(self, group: RowGroup) -> dict[ColumnKey, tuple[GroupIndex, RangeFile]]:
+    def _fetch(self, group: PlannedGroup) -> dict[ColumnKey, tuple[GroupIndex, RangeFile]]:
         """For each stored column, the piece that has it. A band's row groups share its pieces."""
         self._open = {p.name: self._open.get(p.name) or p.open(self._staging) for p in group.pieces}
         holders: dict[ColumnKey, tuple[GroupIndex, RangeFile]] = {}
@@ -54,7 +54,7 @@ class Copier:
             holders.update(dict.fromkeys(chunks | bits, (index, data)))
         return holders
 
-    def _copied(self, group: RowGroup) -> dict[ColumnKey, ColumnChunks]:
+    def _copied(self, group: PlannedGroup) -> dict[ColumnKey, ColumnChunks]:
         """The published chunks of the fields that were not converted. Row numbers are made anew."""
         if not group.copy_of:
             return {}
@@ -62,7 +62,7 @@ class Copier:
         wanted = {(path, role) for path, role in self._wanted if path and path[0] not in converted}
         return self._published.read(group.copy_of, wanted)
 
-    def chunks(self, group: RowGroup) -> list[list[Placed]]:
+    def chunks(self, group: PlannedGroup) -> list[list[Placed]]:
         """The row group's chunks in each of its files."""
         files: list[list[Placed]] = [[] for _ in group.cuts]
         for name, metas, data in self._by_column(group):
@@ -71,7 +71,9 @@ class Copier:
                 files[n // leaves].append((meta, data[start : (start := start + meta.size)], name))
         return files
 
-    def _by_column(self, group: RowGroup) -> Iterator[tuple[str, list[ColumnMetaData], memoryview]]:
+    def _by_column(
+        self, group: PlannedGroup
+    ) -> Iterator[tuple[str, list[ColumnMetaData], memoryview]]:
         """Each column's name, its chunks and their bytes."""
         rows, holders = group.summary.rows, self._fetch(group)
         copied = self._copied(group)
@@ -105,7 +107,7 @@ def _bit_range(start: int, rows: int) -> tuple[int, int]:
     return start, start + (rows + 7) // 8
 
 
-def _unstored(column: FlatColumn, field: Node, group: RowGroup) -> Cells:
+def _unstored(column: FlatColumn, field: Node, group: PlannedGroup) -> Cells:
     """The cells of a column that no piece holds: row numbers, or a key that these rows lack."""
     rows = group.summary.rows
     if column.role == "row":

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from mapflat.descriptions.rows import Description, Rows, Share, combine, without_parts
 from mapflat.ledger.manifest import MAIN_FOLDER, FileSet, PartRecord
 from mapflat.output.flat_file import FlatFile
-from mapflat.pipeline.consolidate.segments import FilePlan
+from mapflat.pipeline.consolidate.file_plan import FilePlan
 from mapflat.pipeline.discover.stage import Discovered
 from mapflat.storage import Entry, Location
 

@@ -7,30 +7,30 @@ from collections.abc import Collection
 from mapflat.destinations.destination import Destination
 from mapflat.flatten.growth import fields_to_encode_again
 from mapflat.output.segment import joined_table
-from mapflat.pipeline.consolidate.folders import Folder
+from mapflat.pipeline.consolidate.folders import OutputFolder
 from mapflat.pipeline.convert.recipe import Recipe, Surveys
 from mapflat.pipeline.discover.published import PublishedSchema
 
 
 def admitted(
-    folders: list[Folder],
+    folders: list[OutputFolder],
     destination: Destination,
     partitions: Collection[str],
     recipe: Recipe,
     surveys: Surveys,
-) -> list[Folder]:
+) -> list[OutputFolder]:
     """The folders as the destination needs them, given the partitions of the source's parts."""
     kept_partitions = set() if recipe.settings.fold_partitions else set(partitions) - {""}
 
-    def admit(folder: Folder) -> Folder:
+    def admit(folder: OutputFolder) -> OutputFolder:
         unlike_folder = surveys[folder.table.name].unlike_folder if kept_partitions else ()
         table = destination.admit(folder.suffix, folder.table, kept_partitions, unlike_folder)
-        return Folder(folder.suffix, table)
+        return OutputFolder(folder.suffix, table)
 
     return list(map(admit, folders))
 
 
-def only_add_columns(folders: list[Folder], published: PublishedSchema) -> bool:
+def only_add_columns(folders: list[OutputFolder], published: PublishedSchema) -> bool:
     """Whether the published files read rightly in these folders, with nulls for what they lack."""
     if [folder.suffix for folder in folders] != list(published.folders):
         return False

@@ -24,7 +24,7 @@ from mapflat.targets.names import fit_name
 _ROW_NUMBER = FlatColumn("", (), "row")
 
 
-class Folder(Struct, frozen=True):
+class OutputFolder(Struct, frozen=True):
     """`suffix` is added to the dataset's name. `table` has this folder's columns only."""
 
     suffix: str
@@ -37,12 +37,12 @@ def plan_folders(
     surveys: Surveys,
     given_names: list[Naming],
     published: PublishedSchema | None = None,
-) -> tuple[list[Folder], list[Naming]]:
+) -> tuple[list[OutputFolder], list[Naming]]:
     """The folders, the main one first, and the column names that are new.
 
     `given_names` are all that the dataset has ever published.
     """
-    folders: list[Folder] = []
+    folders: list[OutputFolder] = []
     new_names: list[Naming] = []
     # A published folder keeps its suffix, whatever tables come before it now.
     old_suffixes = published.column_map.folders if published and not published.rules_changed else {}
@@ -61,13 +61,13 @@ def plan_folders(
         stem = f"__{clean(table.name)[:60]}" if table.name else ""
         for number, share in enumerate(shares, 1):
             if number <= len(own_suffixes):
-                folders.append(Folder(own_suffixes[number - 1], share))
+                folders.append(OutputFolder(own_suffixes[number - 1], share))
                 continue
             suffix = stem if number == 1 else f"{stem}__{number}"
             taken = {each.casefold() for each in (*old_suffixes, *(f.suffix for f in folders))}
             while suffix.casefold() in taken:
                 suffix += "_"
-            folders.append(Folder(suffix, share))
+            folders.append(OutputFolder(suffix, share))
     return folders, new_names
 
 

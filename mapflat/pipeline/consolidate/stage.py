@@ -23,15 +23,15 @@ from mapflat.parquet.footer import OutputSchema
 from mapflat.parquet.writer import FileWriter, Placed
 from mapflat.pipeline.consolidate.copier import Copier
 from mapflat.pipeline.consolidate.file_descriptions import describe_files
-from mapflat.pipeline.consolidate.fitting import admitted
-from mapflat.pipeline.consolidate.folders import Folder, plan_folders
-from mapflat.pipeline.consolidate.segments import (
+from mapflat.pipeline.consolidate.file_plan import (
     FilePlan,
-    RowGroup,
+    PlannedGroup,
     SegmentPlan,
     footer_width,
     plan_files,
 )
+from mapflat.pipeline.consolidate.fitting import admitted
+from mapflat.pipeline.consolidate.folders import OutputFolder, plan_folders
 from mapflat.pipeline.convert.stage import Converted
 from mapflat.pipeline.discover.drift import PUBLISHED_FILES, own_types_by_part
 from mapflat.pipeline.discover.stage import Discovered
@@ -43,8 +43,8 @@ from mapflat.storage import Location
 class Consolidated:
     version: str
     schema: str  # the version that first had these columns
-    folders: list[Folder]
-    homes: dict[str, Location]  # by suffix: where the new files wait to be published
+    folders: list[OutputFolder]
+    incoming_folders: dict[str, Location]  # by suffix: where the new files wait to be published
     segments: list[SegmentPlan]
     file_sets: tuple[FileSet, ...]  # of the whole version, those that were not touched too
     files: tuple[OutputFile, ...]  # the new ones
@@ -52,14 +52,14 @@ class Consolidated:
     new_names: list[Naming]
 
     def location(self, file: OutputFile) -> Location:
-        return self.homes[file.suffix] / file.path
+        return self.incoming_folders[file.suffix] / file.path
 
 
 @dataclass(frozen=True, kw_only=True)
 class _FileTask:
     staging: Location
     output: Location
-    home: Location
+    incoming: Location
     segment: SegmentPlan
     column_map: ColumnMap  # less what differs from file to file
     meanings: Columns
@@ -86,7 +86,9 @@ def consolidate(
         converted.recipe, converted.tables, converted.surveys, published_names, discovered.published
     )
     folders = admitted(folders, destination, work.partitions, converted.recipe, converted.surveys)
-    homes = {each.suffix: store.incoming_folder(name, version, each.suffix) for each in folders}
+    incoming_folders = {
+        each.suffix: store.incoming_folder(name, version, each.suffix) for each in folders
+    }
     widths: dict[str, int] = {}
     for table in (folder.table for folder in folders):
         widths[table.name] = max(widths.get(table.name, 0), footer_width(table))
@@ -118,7 +120,7 @@ def consolidate(
             _FileTask(
                 staging=converted.staging,
                 output=store.output(name),
-                home=homes[folder.suffix],
+                incoming=incoming_folders[folder.suffix],
                 segment=segment,
                 column_map=described,
                 meanings=source.meanings,
@@ -147,7 +149,7 @@ def consolidate(
         version=version,
         schema=schema,
         folders=folders,
-        homes=homes,
+        incoming_folders=incoming_folders,
         segments=plan.segments,
         file_sets=tuple(written(e) if isinstance(e, FilePlan) else e for e in plan.file_sets),
         files=tuple(files),
@@ -227,7 +229,7 @@ def _write_files(task: _FileTask) -> list[OutputFile]:
     schema = OutputSchema(fields)
     file_keys = FileKeys.flat(described.table, task.meanings, list(described.folders.values()))
 
-    def write(n: int, chunks: Callable[[RowGroup], list[Placed]]) -> OutputFile:
+    def write(n: int, chunks: Callable[[PlannedGroup], list[Placed]]) -> OutputFile:
         plan = task.segment.files[n]
         own = replace(described, partition=plan.partition)
         if described.suffix == MAIN_FOLDER:
@@ -235,7 +237,7 @@ def _write_files(task: _FileTask) -> list[OutputFile]:
         rows = sum(group.cuts[n] for group in groups)
         ours = task.stamp | {column_map.KEY: msgspec.json.encode(own)}
         keys = file_keys.of_flat_file(task.rows[n], rows, ours)
-        file = task.home / plan.path
+        file = task.incoming / plan.path
         with file.create(durable=task.durable and not is_bundle) as out:
             writer = FileWriter(out)
             for group in groups:
@@ -248,7 +250,7 @@ def _write_files(task: _FileTask) -> list[OutputFile]:
     if not is_bundle:
         return [write(0, lambda group: copier.chunks(group)[0])]
     cut = copier.chunks(*groups)
-    files = list(task.home.concurrently(lambda n: write(n, lambda _: cut[n]), range(len(cut))))
+    files = list(task.incoming.concurrently(lambda n: write(n, lambda _: cut[n]), range(len(cut))))
     if task.durable:  # one at a time, flushing would take longer than all else
-        task.home.flush()
+        task.incoming.flush()
     return files

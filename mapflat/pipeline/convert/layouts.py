@@ -47,8 +47,8 @@ class LayoutSearch:
     def learn(self, surveys: Surveys) -> None:
         """Once a map is seen to have too many keys, later units need not make columns of them."""
         for table in self._tables:
-            varieties = surveys[table.name].varieties
-            unlisted = {place for place, variety in varieties.items() if variety.paths is None}
+            key_counts = surveys[table.name].key_counts
+            unlisted = {place for place, keys_seen in key_counts.items() if keys_seen.paths is None}
             if not unlisted <= self.layouts[table.name].keys():
                 self._decide(table, surveys[table.name])
 

@@ -16,9 +16,9 @@ from mapflat.flatten.keyed import can_be_keyed, is_keyed_by_default
 from mapflat.flatten.naming import Meaning
 from mapflat.flatten.needs import Needs
 from mapflat.flatten.tables import Table
+from mapflat.ledger.assessment import Assessment
 from mapflat.ledger.manifest import MAIN_TABLE
 from mapflat.ledger.records import Version
-from mapflat.ledger.standing import Assessment
 from mapflat.ledger.tables import newest_of
 from mapflat.output.column_map import ColumnMap
 from mapflat.output.flat_file_set import FlatFileSet

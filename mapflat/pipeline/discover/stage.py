@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from mapflat.config.settings import Settings, matches
 from mapflat.descriptions.columns import Columns, Statement
 from mapflat.flatten.needs import Needs
-from mapflat.ledger.standing import Assessment
+from mapflat.ledger.assessment import Assessment
 from mapflat.parquet.schema import Node, dotted
 from mapflat.pipeline.discover.descriptions import PartDescription, describe_columns
 from mapflat.pipeline.discover.drift import PUBLISHED_FILES, places_in, unified_root

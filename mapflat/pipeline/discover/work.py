@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from mapflat.errors import RefusedError
+from mapflat.ledger.assessment import Assessment
 from mapflat.ledger.diff import Change
 from mapflat.ledger.manifest import FileSet, PartRecord, parts_of
 from mapflat.ledger.records import Version
-from mapflat.ledger.standing import Assessment
 from mapflat.pipeline.discover.format_1_ranges import with_parts_told_apart
 from mapflat.pipeline.discover.table_footers import stores_added_fields
 from mapflat.sources.snapshot import SourcePart

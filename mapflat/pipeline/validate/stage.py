@@ -21,8 +21,8 @@ from mapflat.ledger.integrity import has_checksum
 from mapflat.ledger.records import CHECK_NAMES, Check, CheckName
 from mapflat.output.flat_file import FlatFile
 from mapflat.output.segment import Segment, read_column
+from mapflat.pipeline.consolidate.file_plan import PlannedGroup, SegmentPlan
 from mapflat.pipeline.consolidate.published_chunks import PublishedChunks
-from mapflat.pipeline.consolidate.segments import RowGroup, SegmentPlan
 from mapflat.pipeline.consolidate.stage import Consolidated
 from mapflat.pipeline.convert.stage import Converted
 from mapflat.pipeline.convert.units import share_out
@@ -53,12 +53,12 @@ class Validation(Struct, frozen=True):
 @dataclass(frozen=True, kw_only=True)
 class _Task:
     output: Location | None  # the dataset's main folder, which copied chunks came from
-    homes: list[Location]  # of the table's folders
+    incoming_folders: list[Location]  # of the table's folders
     paths: list[str]  # one, or a bundle's
     settings: Settings
     memory: int
     cuts: list[tuple[int, ...]]  # of all row groups, also those that other tasks check
-    groups: dict[int, RowGroup]
+    groups: dict[int, PlannedGroup]
     fields: tuple[str, ...]
     size: int
 
@@ -123,7 +123,10 @@ def _altered_origins(job: Job, converted: Converted) -> Iterator[str]:
 def _tasks(job: Job, consolidated: Consolidated, plan: SegmentPlan, size: int) -> Iterator[_Task]:
     """Runs of row groups; where those are too few to go round, some of their fields."""
     folders = [folder for folder in consolidated.folders if folder.table.name == plan.table]
-    homes, paths = [consolidated.homes[f.suffix] for f in folders], [f.path for f in plan.files]
+    incoming_folders, paths = (
+        [consolidated.incoming_folders[f.suffix] for f in folders],
+        [f.path for f in plan.files],
+    )
     widths = Counter(str(c.path[0]) for f in folders for c in f.table.columns if c.path)
     # Each task reads the footers anew, which in a bundle is much of the work.
     wanted = 1 if len(paths) > 1 else max(round(plan.size / size), 1)
@@ -136,7 +139,7 @@ def _tasks(job: Job, consolidated: Consolidated, plan: SegmentPlan, size: int) -
         for fields in shares:
             yield _Task(
                 output=job.output,
-                homes=homes,
+                incoming_folders=incoming_folders,
                 paths=paths,
                 settings=job.settings,
                 memory=memory,
@@ -153,10 +156,12 @@ def _check(task: _Task) -> list[Finding]:
     has_copies = any(group.copy_of for group in task.groups.values())
 
     def opened(path: str) -> Segment:
-        return Segment([FlatFile(home / path, read_whole=has_copies) for home in task.homes])
+        return Segment(
+            [FlatFile(incoming / path, read_whole=has_copies) for incoming in task.incoming_folders]
+        )
 
     try:
-        segments = list(task.homes[0].concurrently(opened, task.paths))
+        segments = list(task.incoming_folders[0].concurrently(opened, task.paths))
         for n, (path, segment) in enumerate(zip(task.paths, segments, strict=True)):
             for file, first in zip(segment.files, segments[0].files, strict=True):
                 found = _check_footer(file, first, [cuts[n] for cuts in task.cuts], task.settings)
@@ -217,7 +222,11 @@ def _check_content(segments: list[Segment], task: _Task) -> Iterator[str]:
 
 
 def _with_other_digests(
-    segments: list[Segment], number: int, group: RowGroup, fields: tuple[str, ...], json: JsonReader
+    segments: list[Segment],
+    number: int,
+    group: PlannedGroup,
+    fields: tuple[str, ...],
+    json: JsonReader,
 ) -> list[str]:
     """Those of `fields` whose flat cells in a row group do not give the source's digest."""
     # The last file first, or two chunks that were cut apart at the wrong row would make up for
@@ -240,7 +249,7 @@ def _with_other_digests(
     )
 
 
-def _misnumbered(segments: list[Segment], number: int, group: RowGroup) -> Iterator[str]:
+def _misnumbered(segments: list[Segment], number: int, group: PlannedGroup) -> Iterator[str]:
     """The columns of row numbers that are wrong in a row group."""
     edges = itertools.pairwise(itertools.accumulate(group.cuts, initial=group.first_row))
     names = [column.name for column in segments[0].table.columns if column.role == "row"]

@@ -37,7 +37,7 @@ def footer_width(table: FlatTable) -> int:
     return max(len(table.columns), len(names.encode()) // _NAME_BYTES_PER_CHUNK)
 
 
-class RowGroup(Struct, frozen=True):
+class PlannedGroup(Struct, frozen=True):
     key: GroupKey
     pieces: tuple[Chunks, ...]
     first_row: int
@@ -62,7 +62,7 @@ class SegmentPlan(Struct, frozen=True):
 
     table: str
     files: tuple[FilePlan, ...]
-    groups: tuple[RowGroup, ...]
+    groups: tuple[PlannedGroup, ...]
 
     @property
     def size(self) -> int:
@@ -82,7 +82,7 @@ class _Draft:
     """A file set while its row groups are gathered."""
 
     output: Output
-    groups: dict[str, list[RowGroup]]
+    groups: dict[str, list[PlannedGroup]]
     numbers: dict[str, list[RowNumbers]]
     sizes: dict[str, int]
     ranges: list[RowRange] = field(default_factory=list)
@@ -199,7 +199,7 @@ class _Planner:
                 draft.sizes[table] += summary.size
                 if summary.rows:
                     pieces = tuple(converted.pieces)
-                    group = RowGroup(
+                    group = PlannedGroup(
                         (table, number), pieces, first, summary, (summary.rows,), copy_of
                     )
                     draft.groups[table].append(group)
@@ -230,7 +230,7 @@ class _Planner:
             self._bundle_of[draft] = drafts
             first_row += rows
         key = (MAIN_TABLE, 0)
-        group = RowGroup(
+        group = PlannedGroup(
             key, tuple(converted.pieces), band.first_row, converted.groups[key], band.cuts
         )
         drafts[0].groups[MAIN_TABLE].append(group)
