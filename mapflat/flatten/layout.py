@@ -114,7 +114,7 @@ def decide(
 def _has_sparse_path(
     keys_seen: KeyCounts, rows: int, treatment: Treatment, but: frozenset[Path]
 ) -> bool:
-    """Under a least density, the kernel has counted every path that the keys_seen lists."""
+    """Under a least density, the kernel has counted every path that the survey lists."""
     if not treatment.min_density or not keys_seen.paths:
         return False
     enough = _least_count(treatment.min_density, rows)

@@ -24,7 +24,7 @@ from mapflat.operations.surveying import COMPANIONS, Scales, Sizes, Surveyed, lo
 from mapflat.parquet import vector as vec
 from mapflat.parquet import wire
 from mapflat.parquet.footer import FooterReader
-from mapflat.pipeline.consolidate.folders import Folder
+from mapflat.pipeline.consolidate.folders import OutputFolder
 from mapflat.pipeline.convert.bundles import bundled
 from mapflat.pipeline.convert.recipe import Field, UnitFlattener
 from mapflat.pipeline.convert.units import Band, Span, Unit, plan_bands
@@ -49,7 +49,9 @@ class Estimate(Struct, frozen=True):
     seconds: float  # of one worker
 
 
-def estimate(job: Job, source: SourceSchema, found: Surveyed, folders: list[Folder]) -> Estimate:
+def estimate(
+    job: Job, source: SourceSchema, found: Surveyed, folders: list[OutputFolder]
+) -> Estimate:
     memory, fold = job.runner.capacity.unit_memory, job.settings.fold_partitions
     bands = plan_bands(source, memory, fold=fold)
     if found.exact:
