@@ -64,7 +64,7 @@ def _problems(table: object, section: type[msgspec.Struct], where: str) -> Itera
     if not isinstance(table, Mapping):
         yield f"{where.rstrip('.')} must be a table, written [{where.rstrip('.')}]"
         return
-    fields = {field.name: field.type for field in msgspec.structs.fields(section)}
+    fields = _settings_of(section)
     for key, value in table.items():
         place = f"{where}{key}"
         if key not in fields:
@@ -85,6 +85,12 @@ def _problems(table: object, section: type[msgspec.Struct], where: str) -> Itera
                 yield f"{place}: {reason}"
 
 
+def _settings_of(section: type[msgspec.Struct]) -> dict[str, Any]:
+    """The type of each setting that a user may write in a section."""
+    fields = msgspec.structs.fields(section)
+    return {field.name: field.type for field in fields if field.name != "tuning"}
+
+
 def _choices(annotation: object) -> list[str]:
     if get_origin(annotation) is Literal:
         return list(get_args(annotation))
@@ -98,7 +104,7 @@ def _closest(word: str, known: Iterable[str]) -> str:
 
 def _advice(key: str, known: Iterable[str]) -> str:
     for section, home in _HOMES.items():
-        if key in section.__struct_fields__:
+        if key in _settings_of(section):
             return f" (it belongs {home})"
     return _closest(key, known) or f" (known here: {', '.join(known)})"
 

@@ -11,6 +11,8 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct
 
+from mapflat.tuning import DEFAULT_TUNING, Tuning
+
 Positive = Annotated[int, Meta(ge=1)]
 Count = Annotated[int, Meta(ge=0)]
 Share = Annotated[float, Meta(ge=0, le=1)]
@@ -240,6 +242,8 @@ class Config(_Section, frozen=True):
     catalogs: dict[str, dict[str, str]] = {}
     defaults: dict[str, Any] = {}
     datasets: dict[str, dict[str, Any]] = {}
+    # For tests. It is no setting, and `parse_config` does not know it.
+    tuning: Tuning = DEFAULT_TUNING
 
     def __post_init__(self) -> None:
         size_in_bytes(self.memory or 1)
@@ -254,7 +258,7 @@ class Config(_Section, frozen=True):
         return [name for name, layer in self.datasets.items() if "source_table" in layer]
 
     def __repr__(self) -> str:
-        shown = (name for name in self.__struct_fields__ if name != "catalogs")
+        shown = (name for name in self.__struct_fields__ if name not in ("catalogs", "tuning"))
         return f"Config({', '.join(f'{name}={getattr(self, name)!r}' for name in shown)})"
 
     def settings(self, dataset: str) -> Settings:

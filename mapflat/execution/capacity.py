@@ -18,24 +18,24 @@ from msgspec import Struct
 
 from mapflat.config import Config
 from mapflat.config.settings import size_in_bytes
+from mapflat.tuning import DEFAULT_TUNING, Tuning
 
-# What a worker needs before it touches any data, and what it may use for a unit by default.
+# What a worker needs before it touches any data.
 WORKER_BASE = 96 << 20
-UNIT_MEMORY = 256 << 20
-LEAST_UNIT_MEMORY = 1 << 20
 
 # Of a worker's memory. The rest is for what takes more than planned, such as JSON columns.
 _PLANNED_SHARE = 0.6
 
-_SLOT = WORKER_BASE + UNIT_MEMORY
+_SLOT = WORKER_BASE + DEFAULT_TUNING.unit_memory
 _CGROUP = Path("/sys/fs/cgroup")
 
 
 class Capacity(Struct, frozen=True):
     workers: int = 1
-    unit_memory: int = UNIT_MEMORY
+    unit_memory: int = DEFAULT_TUNING.unit_memory
     # The most that one row of one column may take, which no unit can cut. None if not known.
     row_memory: int | None = None
+    tuning: Tuning = DEFAULT_TUNING
 
 
 def _limits(root: Path, *names: str) -> Iterator[list[str]]:
@@ -74,10 +74,12 @@ def _machine_budget() -> int:
 def capacity_for(config: Config) -> Capacity:
     """As many workers as there are cores, unless the memory budget does not stretch to that."""
     budget = size_in_bytes(config.memory) if config.memory else _machine_budget()
-    affordable = (budget - WORKER_BASE) // _share_for(UNIT_MEMORY // 2)
+    affordable = (budget - WORKER_BASE) // _share_for(config.tuning.unit_memory // 2)
     workers = config.workers or max(1, min(available_cores(), affordable))
     unit_memory = _unit_memory(config, (budget - WORKER_BASE) // workers)
-    return Capacity(workers, unit_memory, max(budget // 2, UNIT_MEMORY))
+    return Capacity(
+        workers, unit_memory, max(budget // 2, config.tuning.unit_memory), config.tuning
+    )
 
 
 def cluster_capacity(config: Config, workers: Sequence[tuple[int, int]]) -> Capacity:
@@ -85,7 +87,8 @@ def cluster_capacity(config: Config, workers: Sequence[tuple[int, int]]) -> Capa
     count = config.workers or max(1, sum(threads for threads, _ in workers))
     shares = [limit * 3 // 4 // threads for threads, limit in workers if limit]
     shares += [size_in_bytes(config.memory) // count] if config.memory else []
-    return Capacity(count, _unit_memory(config, min(shares, default=_share_for(UNIT_MEMORY))))
+    share = min(shares, default=_share_for(config.tuning.unit_memory))
+    return Capacity(count, _unit_memory(config, share), tuning=config.tuning)
 
 
 def _share_for(unit_memory: int) -> int:
@@ -95,9 +98,9 @@ def _share_for(unit_memory: int) -> int:
 
 def _unit_memory(config: Config, share: int) -> int:
     # Units grow past their default only when a budget asks for it.
-    most = 8 * UNIT_MEMORY if config.memory else UNIT_MEMORY
+    most = 8 * config.tuning.unit_memory if config.memory else config.tuning.unit_memory
     planned = int((share - WORKER_BASE) * _PLANNED_SHARE)
-    return min(max(planned, share // 4, LEAST_UNIT_MEMORY), most)
+    return min(max(planned, share // 4, config.tuning.least_unit_memory), most)
 
 
 def _slot_folder() -> str:

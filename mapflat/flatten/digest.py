@@ -24,17 +24,20 @@ from mapflat.parquet import vector as vec
 from mapflat.parquet.schema import ANY_LEAF, Node
 from mapflat.parquet.vector import Array, Mask, Vector
 from mapflat.parquet.wire import Physical
+from mapflat.tuning import DEFAULT_TUNING, Tuning
 
 NULL = 0x8BB84B93962EACC9
 SOME = 0x4B33A62ED433D4A3
 _MODULUS = 2**64
-_CELLS_AT_ONCE = 1 << 16
 _JSON_AT_ONCE = 1 << 20
 
 
-def nested_digest(values: Vector, node: Node, row_weights: Array) -> int:
+def nested_digest(
+    values: Vector, node: Node, row_weights: Array, tuning: Tuning = DEFAULT_TUNING
+) -> int:
+    block_size = 2 * tuning.cells_digested_at_once
     # Each block would hash a large dictionary again.
-    blocks = vec.blocks(values, node, 2 * _CELLS_AT_ONCE) if _has_small_pools(values) else [values]
+    blocks = vec.blocks(values, node, block_size) if _has_small_pools(values) else [values]
     start = total = 0
     for block in blocks:
         weights = row_weights[start : (start := start + block.length)]
@@ -109,7 +112,10 @@ class _Sum(NamedTuple):
 class FlatDigest:
     """The digest of top-level columns in one row group, from the cells that `read` gives."""
 
-    def __init__(self, row_weights: Array, read: Read, json: JsonReader) -> None:
+    def __init__(
+        self, row_weights: Array, read: Read, json: JsonReader, tuning: Tuning = DEFAULT_TUNING
+    ) -> None:
+        self._tuning = tuning
         self._rows = len(row_weights)
         self._read = read
         self._json = json
@@ -242,10 +248,12 @@ class FlatDigest:
     def _runs(self, branch: Branch, depth: int) -> Iterator[tuple[list[Branch], list[int]]]:
         """The children with the weights of their steps. Like columns come together."""
         pairs = zip(branch.children, _step_weights(branch, depth), strict=True)
+        is_short = self._rows < self._tuning.short_column_rows
         for likeness, alike in itertools.groupby(
-            pairs, lambda pair: _likeness(pair[0], self._rows)
+            pairs, lambda pair: _likeness(pair[0], is_short=is_short)
         ):
-            most = None if isinstance(likeness, _LikeJson) else max(_CELLS_AT_ONCE // self._rows, 1)
+            fitting = max(self._tuning.cells_digested_at_once // self._rows, 1)
+            most = None if isinstance(likeness, _LikeJson) else fitting
             while run := list(itertools.islice(alike, most)):
                 yield [child for child, _ in run], [step for _, step in run]
 
@@ -277,12 +285,12 @@ class _LikeJson(NamedTuple):
     blank: str
 
 
-def _likeness(branch: Branch, rows: int) -> object:
+def _likeness(branch: Branch, *, is_short: bool) -> object:
     if "json" in branch.columns and len(branch.columns) == 1:
         return _LikeJson(branch.node, branch.blank)
     scalar, column = branch.node.scalar, branch.columns.get("value")
     # In a large row group, each column of strings has a dictionary of its own.
-    joinable = scalar.physical != Physical.BYTE_ARRAY or rows < vec.SMALL_GROUP
+    joinable = scalar.physical != Physical.BYTE_ARRAY or is_short
     if joinable and column and len(branch.columns) == 1 and not column.stored:
         return scalar, branch.blank, branch.node.required and len(branch.path) == 1
     return id(branch)

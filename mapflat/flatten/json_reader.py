@@ -19,6 +19,7 @@ from mapflat.parquet import vector as vec
 from mapflat.parquet.keys import coded_keys
 from mapflat.parquet.schema import ANY_LEAF, Node
 from mapflat.parquet.vector import Array, Mask, Vector
+from mapflat.tuning import DEFAULT_TUNING, Tuning
 
 # A fraction with more digits than a double has, a number too small for one, or the integer -0.
 _LONG_FRACTIONS = "|".join(rf"[1-9]\d{{{n - 1}}}\.\d{{{18 - n}}}" for n in range(1, 18))
@@ -29,8 +30,6 @@ _INEXACT = (
 # What DuckDB accepts outside strings though it is not JSON: a trailing comma, NaN or infinity.
 _LENIENT = r'(?s)^([^"]|"([^"\\]|\\.)*")*(,\s*[}\]]|(?i:nan|inf))'
 
-# Bytes of text. Parsing makes temporaries of several times their size.
-_AT_ONCE = 4 << 20
 # How the JSON of each choice of a union begins. Numbers are told apart later.
 _FIRST_BYTES = {"string": b'"', "text": b'"', "object": b"{", "bool": b"tf", "int": b"-0123456789"}
 
@@ -58,6 +57,9 @@ def _number_kinds(numbers: pa.Array) -> tuple[Mask | bool, Mask | bool]:
 
 
 class JsonReader:
+    def __init__(self, tuning: Tuning = DEFAULT_TUNING) -> None:
+        self._at_once = tuning.json_parsed_at_once
+
     @cached_property
     def _duckdb(self) -> Any:
         return duck.connect(threads=1, arrow_large_buffer_size=True)
@@ -72,7 +74,7 @@ class JsonReader:
 
     def runs(self, texts: pa.LargeBinaryArray, node: Node) -> Iterator[Vector]:
         """The same as `parse`, a run of the texts at a time."""
-        return (self.parse(run, node) for run in vec.string_blocks(texts, _AT_ONCE))
+        return (self.parse(run, node) for run in vec.string_blocks(texts, self._at_once))
 
     def parse(self, texts: pa.LargeBinaryArray, node: Node) -> Vector:
         """The values that `to_json` wrote as `texts`."""
@@ -168,7 +170,7 @@ class JsonReader:
         """A user's strings as a union: the JSON objects parsed, and all else as it was."""
         if not leaf.length:
             return vec.nulls(node, 0)
-        size = leaf.length * _AT_ONCE // max(_bytes_in(leaf), 1)
+        size = leaf.length * self._at_once // max(_bytes_in(leaf), 1)
         runs = vec.blocks(leaf, ANY_LEAF, max(size, 1))
         return vec.concat([self._parse_objects(run, node) for run in runs], node)
 

@@ -37,8 +37,8 @@ def are_simple(texts: pa.LargeBinaryArray) -> Mask:
     return vec.matches(texts, _SIMPLE)
 
 
-def split_simple(texts: pa.LargeBinaryArray) -> Members:
-    return joined(list(map(_split, vec.string_blocks(texts, _BLOCK))))
+def split_simple(texts: pa.LargeBinaryArray, block_size: int = _BLOCK) -> Members:
+    return joined(list(map(_split, vec.string_blocks(texts, block_size))))
 
 
 def joined(runs: list[Members]) -> Members:

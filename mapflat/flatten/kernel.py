@@ -24,6 +24,7 @@ from mapflat.parquet.encoder import Cells
 from mapflat.parquet.schema import Node, Place
 from mapflat.parquet.swelling import require_room_to_spell
 from mapflat.parquet.vector import Array, Mask, Vector
+from mapflat.tuning import DEFAULT_TUNING, Tuning
 
 # Receives the flat columns that have a value, with the schema node that they came from. Short
 # ones come several at once, end to end.
@@ -43,9 +44,12 @@ class Flattener:
         sink: Sink | None,
         bit_sink: BitSink | None = None,
         memory: int | None = None,
+        *,
+        tuning: Tuning = DEFAULT_TUNING,
     ) -> None:
         """With `memory`, strings that would take more than that as JSON raise SwellingError."""
         self._memory = memory
+        self._tuning = tuning
         self._table = table
         self._layout = layout
         self._survey = survey
@@ -113,7 +117,7 @@ class Flattener:
         if self._sink is None:
             return
         data = np.arange(values.length) if role == "kept" else values.data
-        for slots, present, own in level.cells.columns(data, chosen):
+        for slots, present, own in level.cells.columns(data, chosen, self._tuning):
             taken = vec.take(values, node, own) if role == "kept" else values.with_data(own)
             self._sink([level.paths[slot] for slot in slots], role, node, Cells(present, taken))
 
@@ -219,7 +223,9 @@ class Flattener:
         frequent, watched = layouts.FREQUENT * rows / 4, spill.watched if spill else frozenset()
         sifted = None
         if node.kind == "map":
-            sifted = sift(values.children[0], node.key.scalar, limit, frequent, watched)
+            sifted = sift(
+                values.children[0], node.key.scalar, limit, frequent, watched, self._tuning
+            )
         items = Items(node, values, level, sifted)
         keys_seen = KeyCounts(limit, None, items.longest)
         paths: list[Path] = []

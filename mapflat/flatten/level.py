@@ -12,6 +12,7 @@ import numpy as np
 from mapflat.flatten.paths import Path, Step
 from mapflat.parquet import vector as vec
 from mapflat.parquet.vector import Array, Mask, Vector
+from mapflat.tuning import Tuning
 
 # For some paths, end to end: their slots, the rows that have a chosen element (None for all),
 # and those elements' data. A path without any is left out.
@@ -22,9 +23,10 @@ _CELLS_AT_ONCE = 1 << 18
 _CACHED = 32 << 10
 
 
-def _batches(used: Array, height: int) -> Iterator[tuple[slice, list[int]]]:
+def _batches(used: Array, height: int, tuning: Tuning) -> Iterator[tuple[slice, list[int]]]:
     """The slots one by one, or several at once where columns are short."""
-    slots, step = used.tolist(), _CELLS_AT_ONCE // height if height < vec.SMALL_GROUP else 1
+    slots = used.tolist()
+    step = _CELLS_AT_ONCE // height if height < tuning.short_column_rows else 1
     return ((own := slice(n, n + step), slots[own]) for n in range(0, len(slots), step))
 
 
@@ -66,15 +68,17 @@ class Grid:
         """For each path, a bit for each row."""
         return np.packbits(self._transposed(chosen), axis=1, bitorder="little")
 
-    def columns(self, data: Array, chosen: Mask | None) -> Iterator[Columns]:
+    def columns(self, data: Array, chosen: Mask | None, tuning: Tuning) -> Iterator[Columns]:
         values, used = self._transposed(data), np.arange(self.width)
         if chosen is None:
-            yield from ((s, None, values[own].ravel()) for own, s in _batches(used, self.height))
+            yield from (
+                (s, None, values[own].ravel()) for own, s in _batches(used, self.height, tuning)
+            )
             return
         masks = self._transposed(chosen)
         if len(used := used[masks.any(axis=1)]) < self.width:
             masks, values = masks[used], values[used]
-        for own, slots in _batches(used, self.height):
+        for own, slots in _batches(used, self.height, tuning):
             yield slots, (present := masks[own].ravel()), values[own].ravel()[present]
 
 
@@ -106,14 +110,14 @@ class Scatter:
         earlier, later = order[same_row], order[same_row + 1]
         return earlier[self.slots[earlier] == self.slots[later]]
 
-    def columns(self, data: Array, chosen: Mask | None) -> Iterator[Columns]:
+    def columns(self, data: Array, chosen: Mask | None, tuning: Tuning) -> Iterator[Columns]:
         order, rows, starts = self._sorted
         if chosen is not None:
             kept = chosen.take(order)
             order, rows, starts = order[kept], rows[kept], vec.offsets_of(kept).take(starts)
         data = data.take(order)
         sizes, edges = starts[1:] - starts[:-1], starts.tolist()
-        for _, slots in _batches(np.flatnonzero(sizes), self.height):
+        for _, slots in _batches(np.flatnonzero(sizes), self.height, tuning):
             start, end = edges[slots[0]], edges[slots[-1] + 1]
             cells = rows[start:end].astype(np.intp)
             if len(slots) > 1:

@@ -12,8 +12,7 @@ from mapflat.flatten.paths import Path
 from mapflat.parquet.keys import look_like_ids
 from mapflat.parquet.types import Scalar
 from mapflat.parquet.vector import Array, Mask, Vector
-
-_BUCKET_BITS = 17
+from mapflat.tuning import Tuning
 
 
 class Sifted(NamedTuple):
@@ -23,28 +22,35 @@ class Sifted(NamedTuple):
     floor: int
 
 
-def _buckets(keys: Vector, scalar: Scalar) -> Array:
+def _buckets(keys: Vector, scalar: Scalar, bits: int) -> Array:
     hashes = hashing.leaf_hashes(keys, scalar)
     hashes *= hashing.GOLDEN
-    hashes >>= 64 - _BUCKET_BITS
+    hashes >>= 64 - bits
     return hashes.view(np.int64)
 
 
 def sift(
-    keys: Vector, scalar: Scalar, limit: int, frequent: float, watched: Collection[Path]
+    keys: Vector,
+    scalar: Scalar,
+    limit: int,
+    frequent: float,
+    watched: Collection[Path],
+    tuning: Tuning,
 ) -> Sifted | None:
     """None, unless there are surely more than `limit` distinct keys.
 
     Keys are counted by hash bucket, and none is more frequent than its bucket. Those that
     may have `frequent` entries, or end a `watched` path, are common.
     """
-    if not look_like_ids(keys):
+    if not look_like_ids(keys, tuning):
         return None
-    counts = np.bincount(buckets := _buckets(keys, scalar), minlength=1 << _BUCKET_BITS)
+    bits = tuning.key_bucket_bits
+    buckets = _buckets(keys, scalar, bits)
+    counts = np.bincount(buckets, minlength=1 << bits)
     if np.count_nonzero(counts) <= limit:
         return None
     common = counts >= frequent
     if watched:
         named = literals.keys_from_text([str(path[-1]) for path in watched], scalar)
-        common[_buckets(named, scalar)] = True
+        common[_buckets(named, scalar, bits)] = True
     return Sifted(common.take(buckets), int(counts[~common].max(initial=0)))

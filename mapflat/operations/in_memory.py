@@ -33,6 +33,7 @@ from mapflat.parquet.encoder import Cells
 from mapflat.parquet.schema import Node, dotted
 from mapflat.parquet.vector import Array, Vector
 from mapflat.pipeline.convert.layouts import LayoutSearch
+from mapflat.tuning import Tuning
 
 KEY = b"mapflat.flat_table"
 # pandas finds its index and its types by name, and passes over columns that have gone.
@@ -77,7 +78,9 @@ def flatten(table: Any, config: ConfigLike = None, *, dataset: str = "") -> pa.T
 
     The configuration's defaults apply, and its overrides for the name `dataset`.
     """
-    source, settings = _as_table(table), as_config(config).settings(dataset)
+    source = _as_table(table)
+    config = as_config(config)
+    settings = config.settings(dataset)
     settings = settings.placed(Placement())  # nothing is published, so no format need fit
     root = _root_of(source.schema, settings)
     (rules,) = tables_of(root, settings)
@@ -95,7 +98,7 @@ def flatten(table: Any, config: ConfigLike = None, *, dataset: str = "") -> pa.T
     tables = None
     # Nearly always once. Only the whole survey shows which lists and maps do not suit columns.
     while tables is None:
-        columns = _Columns(rules, schema, source)
+        columns = _Columns(rules, schema, source, config.tuning)
         survey = columns.fill(nested, search.layouts[rules.name])
         tables = search.settle({rules.name: survey})
     flat, _ = assign_names(tables[0], rules, settings.separator, str.__add__, NameHistory(), survey)
@@ -176,7 +179,8 @@ def _type_of(root: Node, schema: pa.Schema, path: Path, role: Role) -> pa.DataTy
 class _Columns:
     """Receives the kernel's columns as Arrow arrays."""
 
-    def __init__(self, rules: Table, schema: pa.Schema, source: pa.Table) -> None:
+    def __init__(self, rules: Table, schema: pa.Schema, source: pa.Table, tuning: Tuning) -> None:
+        self._tuning = tuning
         self._rules = rules
         self._schema = schema
         self._source = source
@@ -186,7 +190,9 @@ class _Columns:
 
     def fill(self, nested: list[tuple[Node, Vector]], layout: Layout) -> Survey:
         survey = Survey(self._rows)
-        flattener = Flattener(self._rules, layout, survey, self._add, self._add_bits)
+        flattener = Flattener(
+            self._rules, layout, survey, self._add, self._add_bits, tuning=self._tuning
+        )
         for field, values in nested:
             with _blaming(field.name):
                 flattener.flatten(field, values)

@@ -10,6 +10,7 @@ from functools import partial
 from msgspec import Struct
 from msgspec.structs import replace
 
+from mapflat.execution.capacity import Capacity
 from mapflat.flatten.columns import FlatTable
 from mapflat.flatten.paths import Path
 from mapflat.flatten.survey import KeyCounts, Role, Survey
@@ -106,25 +107,26 @@ def survey(
 def _survey(
     job: Job, published: PublishedSchema | None, source: SourceSchema, *, exact: bool, weigh: bool
 ) -> Surveyed:
-    memory, settings = job.runner.capacity.unit_memory, job.settings
+    capacity = job.runner.capacity
+    settings = job.settings
     if exact or (load_of(source) <= _SMALL_LOAD and len(source.parts) <= SMALL_PARTS):
-        bands = plan_bands(source, memory, fold=settings.fold_partitions)
-        units = [unit for band in bands for unit in plan_units(band, source, memory)]
+        bands = plan_bands(source, capacity, fold=settings.fold_partitions)
+        units = [unit for band in bands for unit in plan_units(band, source, capacity.unit_memory)]
         return _settled(job, source, published, units, exact=True, weigh=weigh)
     rows = settings.sample_rows or 1
-    found = _settled(job, source, published, _sampled(source, rows, memory))
+    found = _settled(job, source, published, _sampled(source, rows, capacity))
     if (more := min(_rows_to_overflow(found, source.rows), _MOST_ROWS)) > rows:
-        return _settled(job, source, published, _sampled(source, more, memory))
+        return _settled(job, source, published, _sampled(source, more, capacity))
     return found
 
 
-def _sampled(source: SourceSchema, rows: int, memory: int) -> list[Unit]:
+def _sampled(source: SourceSchema, rows: int, capacity: Capacity) -> list[Unit]:
     """The migration's own sample, and some rows of each schema that it leaves out."""
-    units = sample_units(source, rows, memory)
+    units = sample_units(source, rows, capacity)
     read = {span.part.path for unit in units for span in unit.band.spans}
     firsts = [part for part in source.parts if part.path in source.variants.keys() - read]
     for part in firsts[:MOST_VARIANTS]:
-        units += sample_units(replace(source, parts=(part,)), math.ceil(rows / 4), memory)
+        units += sample_units(replace(source, parts=(part,)), math.ceil(rows / 4), capacity)
     return units
 
 
@@ -192,7 +194,7 @@ def _settled(
                 layouts = search.layouts
                 return Surveyed(exact, recipe, seen.surveys, layouts, tables, seen.sizes, seconds)
 
-    return with_exact_times(Recipe.of(source, job.settings), attempt)
+    return with_exact_times(Recipe.of(source, job.settings, job.tuning), attempt)
 
 
 def _together(job: Job, recipe: Recipe, tasks: list[_Task]) -> _Seen:

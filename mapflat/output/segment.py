@@ -18,6 +18,7 @@ from mapflat.parquet.encoder import Cells
 from mapflat.parquet.julian import Calendar
 from mapflat.parquet.schema import ANY_LEAF, Node
 from mapflat.parquet.vector import Vector
+from mapflat.tuning import DEFAULT_TUNING, Tuning
 
 
 def _vector(array: pa.Array, field: Node) -> Vector:
@@ -32,14 +33,19 @@ def _conformed(array: pa.Array, field: Node) -> Vector:
 
 
 def _reader(
-    files: Sequence[FlatFile], group: int, wanted: list[str], *, are_few: bool = False
+    files: Sequence[FlatFile],
+    group: int,
+    wanted: list[str],
+    tuning: Tuning,
+    *,
+    are_few: bool = False,
 ) -> Callable[..., Vector]:
     """Reads columns of one type by name, end to end. Several files must be small ones.
 
     Where the columns `are_few`, pyarrow is spared the footer of all the others.
     """
     fields = files[0].footer.schema.columns
-    if files[0].meta.row_groups[group].num_rows >= vec.SMALL_GROUP and not are_few:
+    if files[0].meta.row_groups[group].num_rows >= tuning.short_column_rows and not are_few:
         (large,) = (LargeGroup(file, group, wanted) for file in files)
         return lambda *names: _vector(large.read(*names), fields[names[0]])
     stacked = SmallGroups(files, group, wanted)
@@ -75,9 +81,16 @@ class Segment:
     A `wider` table is that of newer files beside these. Columns that only it has are read as null.
     """
 
-    def __init__(self, files: Sequence[FlatFile], wider: FlatTable | None = None) -> None:
+    def __init__(
+        self,
+        files: Sequence[FlatFile],
+        wider: FlatTable | None = None,
+        *,
+        tuning: Tuning = DEFAULT_TUNING,
+    ) -> None:
         self.files = files
         self._wider = wider
+        self._tuning = tuning
 
     @cached_property
     def table(self) -> FlatTable:
@@ -106,7 +119,7 @@ class Segment:
             if names is not None:
                 wanted = [name for name in wanted if name in names]
             if wanted:
-                reader = _reader(files, group, wanted, are_few=names is not None)
+                reader = _reader(files, group, wanted, self._tuning, are_few=names is not None)
                 readers.update(dict.fromkeys(wanted, reader))
 
         def read_nulls(*names: str) -> Vector:
@@ -134,4 +147,4 @@ class Segment:
 
 
 def read_column(file: FlatFile, group: int, name: str) -> Vector:
-    return _reader([file], group, [name])(name)
+    return _reader([file], group, [name], DEFAULT_TUNING)(name)

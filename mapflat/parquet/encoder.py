@@ -23,8 +23,8 @@ from mapflat.parquet.dictionary import Coder, Values, listed, plain
 from mapflat.parquet.schema import Node
 from mapflat.parquet.vector import Array, Mask, Vector
 from mapflat.parquet.wire import Physical
+from mapflat.tuning import DEFAULT_TUNING, Tuning
 
-PAGE_SIZE = 2 << 20
 _MAX_PAGE_SIZE = 2**31 - (16 << 20)
 # On less than this, zstd spends longer setting up than Snappy does in all.
 _SMALL_CHUNK = 4096
@@ -52,11 +52,18 @@ class Chunk(Struct, frozen=True, eq=False, gc=False):
 class Encoder:
     """Not for use by two threads at once: it keeps compressors and a lookup table."""
 
-    def __init__(self, share: float = 1, *, compression: Compression = "zstd") -> None:
+    def __init__(
+        self,
+        share: float = 1,
+        *,
+        compression: Compression = "zstd",
+        tuning: Tuning = DEFAULT_TUNING,
+    ) -> None:
         """A sample that is this `share` of a row group gets the codecs that the whole would."""
         self.compression = compression
         self._uniform = UNIFORM_CODECS.get(compression)
         self._small = _SMALL_CHUNK * share
+        self._page_size = tuning.page_size
         self._zstd = Zstd()
         self._coder = Coder()
 
@@ -102,7 +109,12 @@ class Encoder:
         if dictionary is not None:
             _add_page(out, meta, None, values.entries, bytes(dictionary), for_dictionary)
             meta.dictionary_offset, meta.data_offset = start, start + meta.size
-        pages = _pages(rows, present, body) if size >= PAGE_SIZE else ((rows, present, body),)
+        page_size = self._page_size
+        pages = (
+            _pages(rows, present, body, page_size)
+            if size >= page_size
+            else ((rows, present, body),)
+        )
         for count, own, run in pages:
             levels = b"" if field.required else _levels(own, count, len(run))
             page = levels + plain(run) if dictionary is None else _coded(levels, run)
@@ -129,10 +141,10 @@ def _nan_count(values: Values, bits: int) -> int:
 
 
 def _pages(
-    rows: int, present: Mask | None, body: Array | pa.Array
+    rows: int, present: Mask | None, body: Array | pa.Array, page_size: int
 ) -> Iterator[tuple[int, Mask | None, Any]]:
     """For each page: its rows, which of them are present, and their values."""
-    step, done = -(-rows // (1 + body.nbytes // PAGE_SIZE)), 0
+    step, done = -(-rows // (1 + body.nbytes // page_size)), 0
     for start in range(0, rows, step):
         count = min(step, rows - start)
         own = None if present is None else present[start : start + count]

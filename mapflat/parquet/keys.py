@@ -7,17 +7,17 @@ import numpy as np
 from mapflat.parquet import compute
 from mapflat.parquet import vector as vec
 from mapflat.parquet.vector import Array, Vector
+from mapflat.tuning import DEFAULT_TUNING, Tuning
 
-_PROBE = 1 << 14
 
-
-def look_like_ids(keys: Vector) -> bool:
+def look_like_ids(keys: Vector, tuning: Tuning = DEFAULT_TUNING) -> bool:
     """Whether there are many keys, and a run of them has thousands of distinct ones."""
-    if keys.length < 4 * _PROBE or (keys.distinct and len(keys.pool or ()) < _PROBE):
+    probed = tuning.keys_probed
+    if keys.length < 4 * probed or (keys.distinct and len(keys.pool or ()) < probed):
         return False
-    run = keys.with_data(keys.data[keys.length // 2 :][:_PROBE])
+    run = keys.with_data(keys.data[keys.length // 2 :][:probed])
     probe = vec.arrow(run.data.view(f"V{run.data.itemsize}")) if run.pool is None else run.strings()
-    return len(compute.call("unique", probe)) > _PROBE // 4
+    return len(compute.call("unique", probe)) > probed // 4
 
 
 def coded_keys(keys: Vector, offsets: Array) -> Vector:

@@ -20,8 +20,6 @@ from mapflat.parquet.wire import Physical
 Array = NDArray[Any]
 Mask = NDArray[np.bool_]
 
-# With fewer rows, a column costs more in calls than in work, so like ones are handled together.
-SMALL_GROUP = 4096
 # Python goes through so few in less time than Arrow takes to begin.
 FEW_STRINGS = 160
 # A block that is this many times its intended size has large elements, and is cut again.

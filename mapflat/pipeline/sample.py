@@ -8,6 +8,7 @@ from contextlib import suppress
 from msgspec import Struct
 from msgspec.structs import replace
 
+from mapflat.execution.capacity import Capacity
 from mapflat.flatten.survey import Survey
 from mapflat.parquet.swelling import SwellingError
 from mapflat.pipeline.convert.recipe import (
@@ -23,8 +24,6 @@ from mapflat.pipeline.job import Job
 from mapflat.storage import Location
 
 _LEAST_GROUPS, _MOST_GROUPS = 2, 4
-# A unit sees more than a sample does. Where units are few, redoing some now and then costs less.
-_GROUPS_WITHOUT_SAMPLE = 16
 
 
 class Sample(Struct, frozen=True):
@@ -37,20 +36,21 @@ class Sample(Struct, frozen=True):
 
 
 def sample(job: Job, source: SourceSchema, *, only_if_worth_it: bool = False) -> Sample:
-    require_rows_to_fit(source, job.runner.capacity)
-    memory = job.runner.capacity.unit_memory
+    capacity = job.runner.capacity
+    require_rows_to_fit(source, capacity)
+    recipe = Recipe.of(source, job.settings, job.tuning)
     if only_if_worth_it:
-        bands = plan_bands(source, memory, fold=job.settings.fold_partitions)
-        if sum(len(band.slices) for band in bands) <= _GROUPS_WITHOUT_SAMPLE:
-            return _sample(job, Recipe.of(source, job.settings), [])
+        bands = plan_bands(source, capacity, fold=job.settings.fold_partitions)
+        if sum(len(band.slices) for band in bands) <= job.tuning.row_groups_without_sample:
+            return _sample(job, recipe, [])
     job.report("sample")
-    units = sample_units(source, job.settings.sample_rows, memory)
-    return with_exact_times(Recipe.of(source, job.settings), lambda r: _sample(job, r, units))
+    units = sample_units(source, job.settings.sample_rows, capacity)
+    return with_exact_times(recipe, lambda r: _sample(job, r, units))
 
 
-def sample_units(source: SourceSchema, rows: int, memory: int) -> list[Unit]:
+def sample_units(source: SourceSchema, rows: int, capacity: Capacity) -> list[Unit]:
     """The first rows of a few row groups, from the dataset's first to its last."""
-    spans = list(spans_of(source.parts))
+    spans = list(spans_of(source.parts, capacity.tuning))
     if not rows or not spans:
         return []
     needed = math.ceil(rows * len(spans) / source.rows)
@@ -59,7 +59,7 @@ def sample_units(source: SourceSchema, rows: int, memory: int) -> list[Unit]:
     units = []
     for n in range(count):
         span = spans[n * (len(spans) - 1) // max(count - 1, 1)]
-        fitting = math.ceil(span.group.rows * memory / max(span.group.widest_load, 1))
+        fitting = math.ceil(span.group.rows * capacity.unit_memory / max(span.group.widest_load, 1))
         if span.group.slices:  # it has been weighed
             fitting = span.group.slices[0]
         taken = min(math.ceil(rows / count), span.group.rows, fitting)

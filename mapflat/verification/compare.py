@@ -12,7 +12,7 @@ import pyarrow as pa
 from msgspec import Struct, structs
 
 from mapflat.errors import RefusedError
-from mapflat.execution.capacity import memory_slot
+from mapflat.execution.capacity import Capacity, memory_slot
 from mapflat.parquet.julian import Calendar
 from mapflat.parquet.schema import Node
 from mapflat.pipeline.discover.footers import BYTES_PER_VALUE, Part
@@ -32,8 +32,6 @@ from mapflat.verification.verdict import Difference, MismatchError, Substitute, 
 
 # What a cell costs at the worst moment: both values, its key, and several positions.
 _BYTES_PER_CELL = 160
-# A value of a sparse table, with its row, while it waits for its batch.
-_BYTES_PER_HELD_VALUE = 48
 _DUCKDB_VECTOR = 2_048  # the rows that it decodes at once, whatever it is asked for
 _MOST_ROWS = 1 << 16
 _PARTITION_TYPES = {
@@ -53,7 +51,7 @@ class Findings(Struct, frozen=True):
 
 
 def run_task(task: Task) -> Findings:
-    with memory_slot(task.memory):
+    with memory_slot(task.capacity.unit_memory):
         return _findings(task)
 
 
@@ -121,15 +119,22 @@ def _values_per_item(task: Task, exploded: str) -> int:
 class _Table:
     """The flat rows of one table, compared in order with what the source calls for."""
 
-    def __init__(self, engine: Engine, published: PublishedTable, values: int, memory: int) -> None:
+    def __init__(
+        self, engine: Engine, published: PublishedTable, values: int, capacity: Capacity
+    ) -> None:
         """`values` is about how many the source has for each row."""
         self._engine = engine
         self._table = published.table
+        memory = capacity.unit_memory
+        tuning = capacity.tuning
         width = len(published.table.columns)
         files = max((len(split.files) for split in published.splits), default=1)
-        if is_sparse(width, values, published.partitions.rows // max(files, 1)):
+        if is_sparse(width, values, published.partitions.rows // max(files, 1), tuning):
             self.batch = _rows_for(values, memory)
-            read = partial(read_sparse, rows=memory // _BYTES_PER_HELD_VALUE // (values + 1) + 1)
+            rows = memory // tuning.memory_per_sparse_value // (values + 1) + 1
+            read = partial(
+                read_sparse, rows=rows, columns_per_query=tuning.sparse_columns_per_query
+            )
         else:
             self.batch = _rows_for(max(width, values), memory)
             self.batch = min(self.batch, _rows_known_to_fit(published))
@@ -192,10 +197,10 @@ class _Streams:
         main = task.tables[""].narrowed(task.fields, row_numbers=task.row_numbers)
         loads = sum(task.source.column_loads.get(name, 0) for name in task.fields)
         values = loads // BYTES_PER_VALUE // max(task.source.rows, 1)
-        self._main = _Table(engine, main, values // 2, task.memory)
+        self._main = _Table(engine, main, values // 2, task.capacity)
         self._batch = self._main.batch
         self._children = {
-            name: _Table(engine, table, _values_per_item(task, name), task.memory)
+            name: _Table(engine, table, _values_per_item(task, name), task.capacity)
             for name, table in task.tables.items()
             if name and name in task.fields
         }

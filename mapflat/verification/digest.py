@@ -137,7 +137,7 @@ def _source_fields(task: Task, name: str, json: JsonReader) -> Iterator[tuple[st
     tables = [Table(n, each.table.root, {}, 0, False) for n, each in task.tables.items()]
     tables.sort(key=lambda table: bool(table.name))  # the main one goes first
     projector, column = Projector(tables, task.settings, json), unparsed_node(task.fields[name])
-    for band in plan_bands(task.source, task.memory, fold=True):
+    for band in plan_bands(task.source, task.capacity, fold=True):
         if not band.slices:
             continue
         row = band.first_row

@@ -101,7 +101,7 @@ def _whole_task(job: Job, source: SourceSchema, tables: dict[str, PublishedTable
         schemas=[source.descriptions[part.path].root for part in source.parts],
         tables=tables,
         settings=settings,
-        memory=job.runner.capacity.unit_memory,
+        capacity=job.runner.capacity,
         folded=folded,
         fields=fields,
         row_numbers=True,

@@ -7,26 +7,24 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
+from mapflat.tuning import Tuning
 from mapflat.verification.arrays import Numbers, present
 from mapflat.verification.engine import Engine, File, open_engine
 from mapflat.verification.selection import Split
 from mapflat.verification.sparse import Sparse
 
-# Each query binds the whole schema; and hands over all its cells of a row that has any value.
-_COLUMNS_PER_QUERY = 512
 _ROWS_PER_BATCH = 4_096
-# Below these, the queries would cost more than the null cells that they spare.
-_FEWEST_COLUMNS = 1_024
-_FEWEST_ROWS_PER_FILE = 4_096
-_FEWEST_CELLS_PER_VALUE = 64
 
 
-def is_sparse(columns: int, values_per_row: int, rows_per_file: int) -> bool:
-    is_large = columns >= _FEWEST_COLUMNS and rows_per_file >= _FEWEST_ROWS_PER_FILE
-    return is_large and columns >= _FEWEST_CELLS_PER_VALUE * values_per_row
+def is_sparse(columns: int, values_per_row: int, rows_per_file: int, tuning: Tuning) -> bool:
+    return (
+        columns >= tuning.sparse_from_columns
+        and rows_per_file >= tuning.sparse_from_rows_per_file
+        and columns >= tuning.sparse_from_cells_per_value * values_per_row
+    )
 
 
-def read_sparse(split: Split, rows: int) -> Iterator[list[Sparse]]:
+def read_sparse(split: Split, rows: int, columns_per_query: int) -> Iterator[list[Sparse]]:
     """Batches of up to `rows` rows, with nulls where a table's older file lacks a column."""
     types: dict[str, pa.DataType] = {}
     for file, positions in zip(split.files, split.positions, strict=True):
@@ -41,8 +39,8 @@ def read_sparse(split: Split, rows: int) -> Iterator[list[Sparse]]:
             for start in range(0, total, rows):
                 window = range(start, min(start + rows, total))
                 batch = {name: Sparse.of_nulls(len(window), kind) for name, kind in types.items()}
-                for first in range(0, len(names), _COLUMNS_PER_QUERY):
-                    some = names[first : first + _COLUMNS_PER_QUERY]
+                for first in range(0, len(names), columns_per_query):
+                    some = names[first : first + columns_per_query]
                     columns = _read(engine, file, [positions[name] for name in some], window)
                     batch.update(zip(some, columns, strict=True))
                 yield [batch[name] for name in split.numbers]

@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from mapflat.config import Settings
+from mapflat.execution.capacity import Capacity
 from mapflat.flatten.tables import carried_columns
 from mapflat.parquet.schema import Node
 from mapflat.pipeline.discover.stage import SourceSchema
@@ -24,7 +25,7 @@ class Task:
     schemas: list[Node]  # of each part
     tables: dict[str, PublishedTable]
     settings: Settings
-    memory: int
+    capacity: Capacity
     folded: tuple[str, ...]  # the Hive keys that became columns
     fields: dict[str, Node]  # the columns to compare, as the column map has them
     row_numbers: bool  # whether the main table's are this task's to check

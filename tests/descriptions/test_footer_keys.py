@@ -156,8 +156,8 @@ def test_zones_that_differ_between_parts_give_utc(lake):
     assert "Paris" in by_part(lake.files()[0])["mapflat.column.t", "part-00001.parquet"]
 
 
-def test_a_range_index_goes_on_through_row_groups_and_slices(lake, monkeypatch):
-    monkeypatch.setattr("mapflat.pipeline.convert.units.MAX_GROUP_ROWS", 7_000)
+def test_a_range_index_goes_on_through_row_groups_and_slices(lake):
+    lake.tune(most_rows_per_row_group=7_000)
     years = list(range(-5, 29_995))
     table = keyed(range_index(-5, 29_995), same=years)
     lake.write(table, store_schema=True, row_group_size=20_000)

@@ -5,8 +5,10 @@ import pytest
 
 from mapflat.config import Config
 from mapflat.execution import capacity
-from mapflat.execution.capacity import UNIT_MEMORY, WORKER_BASE, memory_slot
+from mapflat.execution.capacity import WORKER_BASE, memory_slot
+from mapflat.tuning import DEFAULT_TUNING
 
+UNIT_MEMORY = DEFAULT_TUNING.unit_memory
 GIB = 1 << 30
 
 

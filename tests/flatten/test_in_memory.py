@@ -6,7 +6,6 @@ import os
 import random
 import subprocess
 import sys
-import tomllib
 from decimal import Decimal
 
 import polars as pl
@@ -24,13 +23,13 @@ SEEDS = range(int(os.environ.get("MAPFLAT_TEST_SEEDS", "60")))
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_the_columns_are_a_migrations_and_the_table_comes_back(lake, seed, monkeypatch):
+def test_the_columns_are_a_migrations_and_the_table_comes_back(lake, seed):
     if seed % 2:
-        monkeypatch.setattr("mapflat.parquet.vector.SMALL_GROUP", 0)
+        lake.tune(short_column_rows=0)
     r = random.Random(seed)
     table = pa.concat_tables(random_split(r, random_table(r))).slice(r.choice([0, 0, 1]))
     rules = random_rules(r, table).replace("explode", "flatten") if seed % 3 else ""
-    flat = mapflat.flatten(table, tomllib.loads(rules))
+    flat = mapflat.flatten(table, lake.config(rules))
     flat.validate(full=True)
     lake.write(table)
     migrated = lake.migrate(rules)

@@ -48,13 +48,13 @@ def members_of(text):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_simple_objects_are_cut_where_python_cuts_them(seed, monkeypatch):
+def test_simple_objects_are_cut_where_python_cuts_them(seed):
     r = random.Random(seed)
-    monkeypatch.setattr("mapflat.flatten.json_split._BLOCK", r.choice([1, 200, 10**6]))
+    block_size = r.choice([1, 200, 10**6])
     drawn = pa.array([random_document(r).encode() for _ in range(400)], pa.large_binary())
     texts = drawn.filter(are_simple(drawn))[1:]
     assert 50 < len(texts) < 390
-    found, expected = split_simple(texts), list(map(members_of, texts.to_pylist()))
+    found, expected = split_simple(texts, block_size), list(map(members_of, texts.to_pylist()))
     assert found.counts.tolist() == list(map(len, expected))
     pairs = zip(found.keys.to_pylist(), found.values.to_pylist(), strict=True)
     assert [(key.decode(), repr(json.loads(value))) for key, value in pairs] == [
@@ -69,9 +69,8 @@ def test_the_output_is_the_same_without_the_fast_path(tmp_path, seed, monkeypatc
     fast, general = Lake(tmp_path / "fast"), Lake(tmp_path / "general")
     fast.write(table)
     general.write(table)
-    with monkeypatch.context() as patch:
-        patch.setattr("mapflat.flatten.json_reader._AT_ONCE", r.choice([2000, 10**6]))
-        found = fast.migrate(PARSE)
+    fast.tune(json_parsed_at_once=r.choice([2000, 10**6]))
+    found = fast.migrate(PARSE)
     (verdict,) = mapflat.verify(fast.source, fast.dest, fast.config(PARSE))
     assert verdict.status == "verified", verdict
 
@@ -81,9 +80,8 @@ def test_the_output_is_the_same_without_the_fast_path(tmp_path, seed, monkeypatc
     assert rows_of(found) == rows_of(expected)
 
 
-def test_documents_that_share_keys_and_types_become_their_columns(lake, monkeypatch):
-    monkeypatch.setattr("mapflat.flatten.json_reader._AT_ONCE", 10_000)
-    monkeypatch.setattr("mapflat.flatten.digest._CELLS_AT_ONCE", 500)
+def test_documents_that_share_keys_and_types_become_their_columns(lake):
+    lake.tune(json_parsed_at_once=10_000, cells_digested_at_once=500)
     rows = [{"n": n - 9, "s": f"v{n}", "none": None, "f": n / 8, "m": -n} for n in range(3000)]
     lake.write(pa.table({"j": list(map(json.dumps, rows))}))
     flat = lake.migrate(PARSE)

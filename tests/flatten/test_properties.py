@@ -24,10 +24,10 @@ TIGHT_LIMITS = [
 
 
 @pytest.fixture(autouse=True)
-def small_or_large(seed, monkeypatch):
+def small_or_large(seed, lake):
     """Short columns are handled in batches. Every other seed takes the way of long ones."""
     if seed % 2:
-        monkeypatch.setattr("mapflat.parquet.vector.SMALL_GROUP", 0)
+        lake.tune(short_column_rows=0)
 
 
 def random_rules(r, table):
@@ -72,17 +72,18 @@ def test_unflatten_gives_back_rows_and_types(lake, seed, with_rules):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_output_is_the_same_for_any_split_sample_and_workers(tmp_path, seed, monkeypatch):
+def test_output_is_the_same_for_any_split_sample_and_workers(lake, tmp_path, seed):
     r = random.Random(2000 + seed)
     table, limits = random_table(r), "\n".join(r.sample(TIGHT_LIMITS, 2))
     whole, split = Lake(tmp_path / "whole"), Lake(tmp_path / "split")
+    whole.tuning = split.tuning = lake.tuning
     whole.write(table)
     expected = whole.migrate(f"[defaults]\n{limits}")
 
     # So little memory that parts become several units, and row groups several slices.
-    monkeypatch.setattr("mapflat.execution.capacity.LEAST_UNIT_MEMORY", 1)
-    monkeypatch.setattr("mapflat.pipeline.convert.units._TINY_CHUNK_LOAD", r.choice([0, 10**6]))
-    monkeypatch.setattr("mapflat.pipeline.sample._GROUPS_WITHOUT_SAMPLE", 0)
+    split.tune(
+        least_unit_memory=1, tiny_chunk_size=r.choice([0, 10**6]), row_groups_without_sample=0
+    )
     split.write(*random_split(r, table), row_group_size=r.choice([3, 100]))
     toml = f"memory = {r.choice([20_000, 200_000])}\n"
     toml += f"[defaults]\nsample_rows = {r.choice([0, 2, 99])}\n"

@@ -19,9 +19,7 @@ SEEDS = range(int(os.environ.get("MAPFLAT_TEST_SEEDS", "12")))
 def test_exactly_the_frequent_keys_keep_their_columns(lake, monkeypatch, seed):
     r = random.Random(seed)
     # Few buckets, so that rare keys share theirs with frequent ones; a unit for each part.
-    monkeypatch.setattr("mapflat.parquet.keys._PROBE", 64)
-    monkeypatch.setattr("mapflat.flatten.rare_keys._BUCKET_BITS", r.choice([8, 12, 17]))
-    monkeypatch.setattr("mapflat.pipeline.convert.units.MAX_GROUP_ROWS", 1000)
+    lake.tune(keys_probed=64, key_bucket_bits=r.choice([8, 12, 17]), most_rows_per_row_group=1000)
     sift, results = kernel.sift, []
     monkeypatch.setattr(kernel, "sift", lambda *a: results.append(sift(*a)) or results[-1])
     name, kind = r.choice([(str, pa.string()), (int, pa.int64()), (float, pa.float64())])

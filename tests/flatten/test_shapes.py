@@ -75,11 +75,11 @@ def test_a_published_key_keeps_its_column_however_sparse_it_gets(lake):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_just_the_dense_keys_have_columns_however_rows_are_split(lake, seed, monkeypatch):
+def test_just_the_dense_keys_have_columns_however_rows_are_split(lake, seed):
     r = random.Random(seed)
     rows = [{key: 1 for n, key in enumerate("abcdefgh") if r.random() < n / 8} for _ in range(50)]
     percent = r.choice([2, 20, 50])
-    monkeypatch.setattr("mapflat.execution.capacity.LEAST_UNIT_MEMORY", 1)
+    lake.tune(least_unit_memory=1)
     lake.write(*random_split(r, maps(*rows)), row_group_size=7)
     toml = f"memory = 20000\n[defaults]\nmin_density = {percent / 100}"
     counts = Counter(key for row in rows for key in row)

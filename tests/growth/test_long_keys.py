@@ -4,6 +4,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from mapflat.errors import RefusedError
+from mapflat.parquet.footer import OutputSchema
 from tests.support.lake import maps
 
 
@@ -42,15 +44,13 @@ def test_published_columns_stay_when_long_keys_arrive(lake):
     assert lake.migrate().column_names == [*before, "m__other"]
 
 
-def test_a_footer_entry_that_readers_reject_is_refused(lake, monkeypatch):
-    monkeypatch.setattr("mapflat.parquet.footer._MAX_ENTRY_SIZE", 10_000)
-    lake.write(maps(*long_keys(range(3), 5_000)))
-    assert "Lower max_columns or max_keys" in lake.refusal()
+def test_a_footer_entry_that_readers_reject_is_refused():
+    with pytest.raises(RefusedError, match="Lower max_columns or max_keys"):
+        OutputSchema([]).footer([], {b"mapflat.column_map": bytes(100_000_000)})
 
 
 @pytest.mark.parametrize(("length", "is_split"), [(10, False), (200, True)])
-def test_long_names_fill_a_footer_sooner(lake, monkeypatch, length, is_split):
-    monkeypatch.setattr("mapflat.pipeline.convert.units.MAX_GROUP_ROWS", 1)
-    monkeypatch.setattr("mapflat.pipeline.consolidate.file_plan.MAX_CHUNKS_PER_FILE", 8)
+def test_long_names_fill_a_footer_sooner(lake, length, is_split):
+    lake.tune(most_rows_per_row_group=1, most_chunks_per_file=8)
     lake.round_trip(maps(*[{"a" * length: 1, "b" * length: 2}] * 4))
     assert (len(lake.files()) > 1) == is_split

@@ -6,8 +6,8 @@ from tests.support.lake import maps, rows_of
 
 
 @pytest.fixture(autouse=True)
-def small_limit(monkeypatch):
-    monkeypatch.setattr("mapflat.pipeline.convert.sparseness._CHUNKS_ALWAYS_ALLOWED", 500)
+def small_limit(lake):
+    lake.tune(chunks_always_allowed=500)
 
 
 def write_days(lake, days, *, share_keys=False):

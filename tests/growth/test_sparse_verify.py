@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from mapflat.verification import compare, sparse_reader
+from mapflat.verification import sparse_reader
 from tests.flatten.test_properties import random_rules
 from tests.support.generate import random_split, random_table
 from tests.support.lake import maps
@@ -12,11 +12,10 @@ from tests.support.tamper import difference, problem, published, verdict_of
 
 
 @pytest.fixture
-def always_sparse(monkeypatch):
+def always_sparse(lake):
     """In queries of three columns, and windows of a few rows."""
-    monkeypatch.setattr(compare, "is_sparse", lambda *_: True)
-    monkeypatch.setattr(compare, "_BYTES_PER_HELD_VALUE", 1 << 20)
-    monkeypatch.setattr(sparse_reader, "_COLUMNS_PER_QUERY", 3)
+    lake.tune(sparse_from_columns=0, sparse_from_rows_per_file=0, sparse_from_cells_per_value=0)
+    lake.tune(memory_per_sparse_value=1 << 20, sparse_columns_per_query=3)
 
 
 def one_key_a_row(rows=300, keys=10):
@@ -63,8 +62,8 @@ def test_rows_without_an_original_are_passed_over_in_a_folder_of_any_name(lake):
 
 @pytest.mark.usefixtures("always_sparse")
 @pytest.mark.parametrize("seed", range(15))
-def test_random_tables_verify(lake, monkeypatch, seed):
-    monkeypatch.setattr(sparse_reader, "_COLUMNS_PER_QUERY", 50)
+def test_random_tables_verify(lake, seed):
+    lake.tune(sparse_columns_per_query=50)
     r = random.Random(seed)
     table = random_table(r)
     rules = r.choice(["", random_rules(r, table)])

@@ -90,8 +90,8 @@ def test_even_rows_are_decoded_once(lake, monkeypatch):
 
 
 @pytest.mark.parametrize("other_rows", [0, 1_000])
-def test_a_row_that_the_budget_cannot_hold_is_refused(lake, monkeypatch, other_rows):
-    monkeypatch.setattr("mapflat.execution.capacity.UNIT_MEMORY", MIB)
+def test_a_row_that_the_budget_cannot_hold_is_refused(lake, other_rows):
+    lake.tune(unit_memory=MIB)
     lake.write(pa.table({"s": ["a"] * other_rows + ["x" * 3 * MIB]}), use_dictionary=False)
     message = lake.refusal(SMALL)
     assert "part-00000.parquet: one row of" in message
@@ -99,15 +99,15 @@ def test_a_row_that_the_budget_cannot_hold_is_refused(lake, monkeypatch, other_r
     assert lake.migrate('memory = "38MiB"').num_rows == other_rows + 1
 
 
-def test_a_dropped_column_may_have_rows_of_any_size(lake, monkeypatch):
-    monkeypatch.setattr("mapflat.execution.capacity.UNIT_MEMORY", MIB)
+def test_a_dropped_column_may_have_rows_of_any_size(lake):
+    lake.tune(unit_memory=MIB)
     lake.write(pa.table({"id": [1], "s": ["x" * 3 * MIB]}))
     flat = lake.migrate(f'{SMALL}\n[defaults.columns.s]\naction = "drop"')
     assert flat.to_pydict() == {"id": [1]}
 
 
-def test_plan_weighs_and_refuses_as_a_migration_does(lake, monkeypatch):
-    monkeypatch.setattr("mapflat.execution.capacity.UNIT_MEMORY", MIB)
+def test_plan_weighs_and_refuses_as_a_migration_does(lake):
+    lake.tune(unit_memory=MIB)
     lake.write(pa.table({"s": ["x" * 5_000] * 1_000}), name="many", **PREFIX_CODED)
     lake.write(pa.table({"s": ["a"] * 1_000 + ["x" * 3 * MIB]}), name="one", **PREFIX_CODED)
     many, one = mapflat.plan(lake.source, lake.dest, lake.config(SMALL), exact=True).datasets

@@ -47,6 +47,8 @@ class History(RuleBasedStateMachine):
         super().__init__()
         kind = Lake if self.format == "parquet" else TableLake
         self.lake = kind(Path(tempfile.mkdtemp(prefix="history-")))
+        # Parts then share row groups, and lie in several row groups and files.
+        self.lake.tune(most_rows_per_row_group=3)
         self.counter = itertools.count()
         self.listed = set()
         self.accepted = set()  # the listing that the last good run saw
@@ -310,8 +312,6 @@ class History(RuleBasedStateMachine):
 )
 def test_random_histories(monkeypatch, output_format, seeds):
     monkeypatch.setattr(History, "format", output_format)
-    # Parts then share row groups, and lie in several row groups and files.
-    monkeypatch.setattr("mapflat.pipeline.convert.units.MAX_GROUP_ROWS", 3)
     History.TestCase.settings = settings(
         max_examples=int(os.environ.get("MAPFLAT_TEST_SEEDS", seeds)),
         stateful_step_count=15,

@@ -57,9 +57,9 @@ def test_stored_page_checksums_are_checked(lake, rows):
 
 @pytest.mark.parametrize("region", ["footer", "pages"])
 @pytest.mark.parametrize("seed", SEEDS)
-def test_a_mutated_file_is_refused_or_converted_but_never_crashes(lake, seed, region, monkeypatch):
+def test_a_mutated_file_is_refused_or_converted_but_never_crashes(lake, seed, region):
     r = random.Random(seed)
-    monkeypatch.setattr("mapflat.pipeline.convert.units._TINY_CHUNK_LOAD", r.choice([0, 10**6]))
+    lake.tune(tiny_chunk_size=r.choice([0, 10**6]))
     table = random_table(r)
     checked = r.random() < 0.5
     options = {"compression": r.choice(["none", "snappy"]), "write_page_checksum": checked}

@@ -30,8 +30,8 @@ COLUMNS = {
 
 @pytest.mark.parametrize("use_dictionary", [True, False])
 @pytest.mark.parametrize("null_share", [0, 0.3, 0.999, 1])
-def test_other_engines_read_what_was_written(lake, monkeypatch, null_share, use_dictionary):
-    monkeypatch.setattr("mapflat.parquet.encoder.PAGE_SIZE", 3000)
+def test_other_engines_read_what_was_written(lake, null_share, use_dictionary):
+    lake.tune(page_size=3000)
     nulls = pa.array(np.random.default_rng(1).random(ROWS) < null_share)
     table = pa.table({name: pc.if_else(nulls, None, pa.array(v)) for name, v in COLUMNS.items()})
     lake.write(table, use_dictionary=use_dictionary)

@@ -182,8 +182,8 @@ def test_a_dataset_without_rows_keeps_its_schema(lake):
     assert lake.unflatten().schema.equals(table.schema)
 
 
-def test_a_footer_that_would_grow_too_large_is_split_into_files(lake, monkeypatch):
-    monkeypatch.setattr("mapflat.pipeline.consolidate.file_plan.MAX_CHUNKS_PER_FILE", 4)
+def test_a_footer_that_would_grow_too_large_is_split_into_files(lake):
+    lake.tune(most_chunks_per_file=4)
     part = maps(*[{"a": 1, "b": 2}] * 8000)
     lake.round_trip(*[part] * 5, toml='memory = "4 MB"')
     assert [pq.read_metadata(file).num_row_groups for file in lake.files()] == [2, 2, 1]

@@ -11,7 +11,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from mapflat.execution.capacity import UNIT_MEMORY
 from mapflat.parquet.encoder import Encoder
 from tests.flatten.test_properties import random_rules
 from tests.support.faults import audit
@@ -34,14 +33,15 @@ def described(file):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_rows_and_statistics_are_the_same_as_folder_by_folder(tmp_path, monkeypatch, seed):
+def test_rows_and_statistics_are_the_same_as_folder_by_folder(tmp_path, seed):
     r = random.Random(seed)
     table = random_table(r)
     parts, rules = random_split(r, table), r.choice(["", random_rules(r, table)])
     outputs = []
     for most in (r.choice([2, 64]), 1):
-        monkeypatch.setattr("mapflat.pipeline.convert.bundles._MOST_FOLDERS", most)
-        write_days(lake := Lake(tmp_path / str(most)), *parts)
+        lake = Lake(tmp_path / str(most))
+        lake.tune(most_folders_per_band=most)
+        write_days(lake, *parts)
         lake.migrate(rules)
         outputs.append({f.relative_to(lake.dest): described(f) for f in lake.files()})
         assert rows_of(lake.unflatten().drop_columns("day")) == rows_of(table)
@@ -97,8 +97,8 @@ def test_a_damaged_part_is_named(lake):
 @pytest.mark.parametrize(
     ("keys", "units"), [(5, range(1, 2)), (40, range(3, 9)), (600, range(16, 17))]
 )
-def test_bundles_are_smaller_where_there_are_many_columns(lake, monkeypatch, keys, units):
-    monkeypatch.setattr("mapflat.pipeline.convert.bundles._BYTES_PER_CHUNK", UNIT_MEMORY // 200)
+def test_bundles_are_smaller_where_there_are_many_columns(lake, keys, units):
+    lake.tune(memory_per_chunk=lake.tuning.unit_memory // 200)
     days = [maps({f"k{key}": day for key in range(day, keys, 16)}) for day in range(16)]
     write_days(lake, *days)
     lake.migrate()

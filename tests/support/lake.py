@@ -10,8 +10,10 @@ import uuid
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from msgspec.structs import replace
 
 import mapflat
+from mapflat.tuning import DEFAULT_TUNING
 
 STRING_INT = pa.map_(pa.string(), pa.int64())
 
@@ -53,6 +55,11 @@ class Lake:
         self.root = root
         self.source = root / "source"
         self.dest = root / "dest"
+        self.tuning = DEFAULT_TUNING
+
+    def tune(self, **values):
+        """Use these values of `Tuning` from now on."""
+        self.tuning = replace(self.tuning, **values)
 
     def write(self, *parts, name="d", **options):
         """A dataset as Spark lays it out, in place of any of that name."""
@@ -70,9 +77,9 @@ class Lake:
             pq.write_table(table, out, **{"store_schema": False, **options})
         return file
 
-    @staticmethod
-    def config(toml=""):
-        return mapflat.parse_config({"workers": 1, **tomllib.loads(toml)})
+    def config(self, toml=""):
+        config = mapflat.parse_config({"workers": 1, **tomllib.loads(toml)})
+        return replace(config, tuning=self.tuning)
 
     def run(self, toml="", **options):
         """Migrate the lake. Gives the outcomes by name."""

@@ -203,8 +203,8 @@ def test_a_month_is_not_thirty_days(lake):
     assert difference(lake) == (0, "i", *shown)
 
 
-def test_several_files(lake, monkeypatch):
-    monkeypatch.setattr("mapflat.execution.capacity.LEAST_UNIT_MEMORY", 1)
+def test_several_files(lake):
+    lake.tune(least_unit_memory=1)
     toml = "memory = 2000\n[defaults]\nmax_file_size = 1"
     published(lake, *(maps(*({"a": n + row} for row in range(9))) for n in (0, 9, 18)), toml=toml)
     files = lake.files()

@@ -41,8 +41,8 @@ def _stored(r, kind):
 
 @pytest.mark.parametrize("with_rules", [False, True])
 @pytest.mark.parametrize("seed", SEEDS)
-def test_right_output_verifies_and_any_changed_cell_does_not(lake, seed, with_rules, monkeypatch):
-    monkeypatch.setattr("mapflat.execution.capacity.LEAST_UNIT_MEMORY", 1)
+def test_right_output_verifies_and_any_changed_cell_does_not(lake, seed, with_rules):
+    lake.tune(least_unit_memory=1)
     r = random.Random(3000 + seed)
     table = random_table(r)
     lake.write(*random_split(r, table), row_group_size=r.choice([5, 100]))

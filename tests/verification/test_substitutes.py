@@ -42,8 +42,8 @@ def test_modern_dates_from_an_old_writer_are_compared_cell_by_cell(lake):
 
 
 @pytest.mark.parametrize("action", ["flatten", "json", "keep", "explode"])
-def test_the_last_digit_of_a_decimal_that_duckdb_would_round(lake, action, monkeypatch):
-    monkeypatch.setattr("mapflat.execution.capacity.LEAST_UNIT_MEMORY", 1)
+def test_the_last_digit_of_a_decimal_that_duckdb_would_round(lake, action):
+    lake.tune(least_unit_memory=1)
     rules = f'[defaults]\ncolumns.m = {{action = "{action}", exclude_keys = ["x"]}}'
 
     def write(last):

@@ -52,13 +52,14 @@ class Estimate(Struct, frozen=True):
 def estimate(
     job: Job, source: SourceSchema, found: Surveyed, folders: list[OutputFolder]
 ) -> Estimate:
-    memory, fold = job.runner.capacity.unit_memory, job.settings.fold_partitions
-    bands = plan_bands(source, memory, fold=fold)
+    capacity = job.runner.capacity
+    bands = plan_bands(source, capacity, fold=job.settings.fold_partitions)
     if found.exact:
         data, seconds = _net(found.sizes), found.seconds
     else:
         data, seconds = _probe(job, source, found, bands)
-        if len(found.tables) == 1 and len(bundles := bundled(bands, memory)) < len(bands):
+        bundles = bundled(bands, capacity, job.tuning.most_folders_per_band)
+        if len(found.tables) == 1 and len(bundles) < len(bands):
             _, seconds = _probe(job, source, found, bundles)
     groups, files = sum(len(b.slices) for b in bands), len({band.partition for band in bands})
     for table in (folder.table for folder in folders):

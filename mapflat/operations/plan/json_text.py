@@ -51,7 +51,7 @@ def json_text_columns(
     if not strings or not source.rows:
         return
     # The newest rows are the likeliest to have every column.
-    unit = sample_units(source, 2 * _ROWS, job.runner.capacity.unit_memory)[-1]
+    unit = sample_units(source, 2 * _ROWS, job.runner.capacity)[-1]
     unit = replace(unit, columns=tuple({place[0] for place in strings.values()}), first=False)
     flattener = UnitFlattener(job.dataset.folder, surveyed.recipe, unit, surveyed.layouts)
     for field in flattener.fields():
@@ -109,7 +109,9 @@ def _parsing(place: Place, source: SourceSchema, recipe: Recipe) -> Recipe:
     pattern = glob.escape(dotted(place))
     rules = dict(recipe.settings.columns)
     rules[pattern] = replace(rules.get(pattern, ColumnRule()), action="parse_json")
-    return Recipe.of(replace(source, root=recipe.root), replace(recipe.settings, columns=rules))
+    return Recipe.of(
+        replace(source, root=recipe.root), replace(recipe.settings, columns=rules), recipe.tuning
+    )
 
 
 def _survey_of(flattener: UnitFlattener, table: str) -> Survey:

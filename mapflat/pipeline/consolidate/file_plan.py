@@ -26,8 +26,6 @@ from mapflat.pipeline.convert.units import PublishedRows
 from mapflat.pipeline.discover.work import Work
 from mapflat.table_logs.file_names import file_name, number_of
 
-# Keeps a footer near 20 MB. Readers refuse 100 MB, and take ten times its size to parse one.
-MAX_CHUNKS_PER_FILE = 200_000
 _NAME_BYTES_PER_CHUNK = 100
 
 
@@ -163,6 +161,7 @@ class _Planner:
     def __init__(self, converted: Converted, widths: dict[str, int], max_size: int) -> None:
         self._widths = widths
         self._max_size = max_size
+        self._most_chunks = converted.recipe.tuning.most_chunks_per_file
         self._outputs = converted.arrangement.outputs
         self._drafts = [[self._draft(output)] for output in self._outputs]
         self._bundle_of: dict[_Draft, list[_Draft]] = {}
@@ -216,7 +215,7 @@ class _Planner:
         groups = len(draft.numbers[MAIN_TABLE])
         return not groups or all(
             draft.sizes[table] + summary.size <= self._max_size
-            and (groups + 1) * self._widths[table] <= MAX_CHUNKS_PER_FILE
+            and (groups + 1) * self._widths[table] <= self._most_chunks
             for table, summary in summaries.items()
         )
 

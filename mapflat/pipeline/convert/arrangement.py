@@ -201,7 +201,7 @@ class Arrangement:
         output.contents.append(_PartsToRead([part], first_row, part.rows))
 
     def _make_bands(self, first_output: int) -> None:
-        memory = self._job.runner.capacity.unit_memory
+        capacity = self._job.runner.capacity
         for number, output in enumerate(self.outputs[first_output:], first_output):
             for content in output.contents:
                 if isinstance(content, Band):
@@ -211,7 +211,7 @@ class Arrangement:
                 if first_row is None:
                     first_row = self.next_row.get(MAIN_TABLE, 0)
                     self.next_row[MAIN_TABLE] = first_row + content.rows
-                self.bands += bands_of(content.parts, output.partition, first_row, memory, number)
+                self.bands += bands_of(content.parts, output.partition, first_row, capacity, number)
 
 
 class _RowGroups:

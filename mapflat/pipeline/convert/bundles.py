@@ -10,31 +10,29 @@ from collections import Counter
 from collections.abc import Callable
 from typing import TypeVar
 
-from mapflat.parquet import vector as vec
+from mapflat.execution.capacity import Capacity
 from mapflat.pipeline.convert.units import Band, even_runs, share_of
+from mapflat.tuning import Tuning
 
 T = TypeVar("T")
 
-_MOST_FOLDERS = 64
 # Bundles stay small enough for workers to share.
 _ENOUGH_TASKS, _LEAST_TASK_SIZE = 12, 2 << 20
-# What a chunk's metadata takes in memory, as written and as read back.
-_BYTES_PER_CHUNK = 2048
 
 
 class _TooWideError(Exception):
     """Its argument is the number of folders that a bundle would have had room for."""
 
 
-def require_room(folders: int, columns: int, memory: int) -> None:
+def require_room(folders: int, columns: int, memory: int, tuning: Tuning) -> None:
     """A bundle has a chunk for each folder and column, and the columns are not known beforehand."""
-    if folders > 1 and folders * columns * _BYTES_PER_CHUNK > memory:
-        raise _TooWideError(min(folders // 4, memory // (columns * _BYTES_PER_CHUNK)))
+    if folders > 1 and folders * columns * tuning.memory_per_chunk > memory:
+        raise _TooWideError(min(folders // 4, memory // (columns * tuning.memory_per_chunk)))
 
 
-def with_room(attempt: Callable[[int], T]) -> T:
+def with_room(attempt: Callable[[int], T], tuning: Tuning) -> T:
     """Call `attempt` with the most folders that a bundle may have, and with fewer if it must."""
-    most = _MOST_FOLDERS
+    most = tuning.most_folders_per_band
     while True:
         try:
             return attempt(most)
@@ -42,7 +40,7 @@ def with_room(attempt: Callable[[int], T]) -> T:
             most = error.args[0]
 
 
-def bundled(bands: list[Band], memory: int, most: int = _MOST_FOLDERS) -> list[Band]:
+def bundled(bands: list[Band], capacity: Capacity, most: int) -> list[Band]:
     """The same rows, with Hive folders joined where each is a small row group of tiny ones."""
     if most < 2:
         return bands
@@ -51,10 +49,14 @@ def bundled(bands: list[Band], memory: int, most: int = _MOST_FOLDERS) -> list[B
 
     def is_small(band: Band) -> bool:
         one_group = in_output[band.output] == 1 and len(band.slices) == 1 and not band.published
-        return one_group and band.slices[0] < vec.SMALL_GROUP and all(s.tiny for s in band.spans)
+        return (
+            one_group
+            and band.slices[0] < capacity.tuning.short_column_rows
+            and all(s.tiny for s in band.spans)
+        )
 
     def share(band: Band) -> float:
-        return max(sum(share_of(span, memory) for span in band.spans), 1 / most, band.size / size)
+        return max(sum(share_of(span, capacity) for span in band.spans), 1 / most, band.size / size)
 
     # The rows of a bundle are numbered in one run, so its bands share their distance from that.
     starts = itertools.accumulate((sum(band.slices) for band in bands), initial=0)

@@ -16,7 +16,6 @@ from mapflat.execution.capacity import memory_slot
 from mapflat.flatten.digest import nested_digest
 from mapflat.flatten.hashing import row_weights
 from mapflat.flatten.layout import follows
-from mapflat.flatten.needs import Needs
 from mapflat.flatten.paths import Path
 from mapflat.flatten.survey import Role
 from mapflat.flatten.tables import Table
@@ -129,7 +128,7 @@ def ensure_piece(task: PieceTask) -> Piece:
     target = nullcontext(buffer) if task.keeps_in_memory else file.create()
     with memory_slot(task.memory), target as out:
         writer = _PieceWriter(
-            out, task.unit.band.cuts, task.recipe.needs, task.memory, flattener.encoder()
+            out, task.unit.band.cuts, task.recipe, task.memory, flattener.encoder()
         )
         writer.convert(flattener)
     held = (buffer.getvalue(), writer.index) if task.keeps_in_memory else None
@@ -150,9 +149,10 @@ def ensure_piece(task: PieceTask) -> Piece:
 
 class _PieceWriter:
     def __init__(
-        self, out: Writable, cuts: tuple[int, ...], needs: Needs, memory: int, encoder: Encoder
+        self, out: Writable, cuts: tuple[int, ...], recipe: Recipe, memory: int, encoder: Encoder
     ) -> None:
-        self._needs = needs
+        self._needs = recipe.needs
+        self._tuning = recipe.tuning
         self._memory = memory
         self._cuts = cuts
         self._out = out
@@ -166,7 +166,9 @@ class _PieceWriter:
             key, rows = (field.table, field.slice), field.values.length
             group = self.groups.setdefault(key, GroupSummary(rows))
             weights = row_weights(rows)
-            group.digests[field.node.name] = nested_digest(field.values, field.node, weights)
+            group.digests[field.node.name] = nested_digest(
+                field.values, field.node, weights, self._tuning
+            )
             start = self.size
             index, table = self.index.setdefault(key, GroupIndex()), flattener.tables[field.table]
             flattener.flatten(
@@ -187,7 +189,7 @@ class _PieceWriter:
         node: Node,
         cells: Cells,
     ) -> None:
-        require_room(len(self._cuts), len(index.chunks) + len(paths), self._memory)
+        require_room(len(self._cuts), len(index.chunks) + len(paths), self._memory, self._tuning)
         categories = self._needs.categories_of(table.name, paths[0], role)
         columns = encode_columns(
             self._encoder, table, self._cuts, paths, role, node, cells, categories

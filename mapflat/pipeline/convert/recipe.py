@@ -36,6 +36,7 @@ from mapflat.pipeline.discover.stage import SourceSchema
 from mapflat.sources.folder.files import partition_values
 from mapflat.sources.tables.schema import TableSchema
 from mapflat.storage import Location
+from mapflat.tuning import Tuning
 
 T = TypeVar("T")
 # By table.
@@ -49,11 +50,12 @@ class Recipe(Struct, frozen=True):
     folded: tuple[str, ...]
     needs: Needs
     tables: list[Table]
+    tuning: Tuning
     partition_keys: tuple[str, ...] = ()  # those that stay folders
     source_table: TableSchema | None = None
 
     @classmethod
-    def of(cls, source: SourceSchema, settings: Settings) -> Recipe:
+    def of(cls, source: SourceSchema, settings: Settings, tuning: Tuning) -> Recipe:
         folded = source.partition_keys if settings.fold_partitions else ()
         tables = tables_of(source.root, source.needs.with_rules(settings, source.root), folded)
         keys = () if folded else source.partition_keys
@@ -62,7 +64,7 @@ class Recipe(Struct, frozen=True):
             (partition_values(part.partition) for part in source.parts),
             is_table=settings.placement().is_table,
         )
-        return cls(source.root, settings, folded, source.needs, tables, keys, source.table)
+        return cls(source.root, settings, folded, source.needs, tables, tuning, keys, source.table)
 
 
 def with_exact_times(recipe: Recipe, attempt: Callable[[Recipe], T]) -> T:
@@ -109,12 +111,13 @@ class UnitFlattener:
         self._unit = unit
         self._layouts = layouts
         self.tables = {table.name: table for table in recipe.tables}
-        self.projector = Projector(recipe.tables, recipe.settings, JsonReader())
+        self.projector = Projector(recipe.tables, recipe.settings, JsonReader(recipe.tuning))
         self.surveys: Surveys = {name: Survey() for name in self.tables}
 
     def encoder(self, share: float = 1) -> Encoder:
         """A new encoder for its columns, with the dataset's compression."""
-        return Encoder(share, compression=self._recipe.settings.compression)
+        recipe = self._recipe
+        return Encoder(share, compression=recipe.settings.compression, tuning=recipe.tuning)
 
     def fields(self) -> Iterator[Field]:
         unit, wanted = self._unit, set(self._unit.columns)
@@ -177,6 +180,7 @@ class UnitFlattener:
             sink,
             bit_sink,
             self._memory,
+            tuning=self._recipe.tuning,
         )
         try:
             flattener.flatten(field.node, field.values)

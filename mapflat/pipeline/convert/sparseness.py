@@ -8,20 +8,19 @@ from mapflat.errors import RefusedError
 from mapflat.flatten.columns import FlatTable
 from mapflat.pipeline.convert.recipe import Surveys
 from mapflat.pipeline.convert.units import Band
+from mapflat.tuning import Tuning
 
-# A chunk takes about 150 bytes even if it holds nothing, so this many take 75 MB.
-_CHUNKS_ALWAYS_ALLOWED = 500_000
 _MOST_CHUNKS_PER_VALUE = 10
 
 
 def require_enough_values(
-    bands: Sequence[Band], tables: Sequence[FlatTable], surveys: Surveys
+    bands: Sequence[Band], tables: Sequence[FlatTable], surveys: Surveys, tuning: Tuning
 ) -> None:
     """Only folders with rows from the source count, so what is published can always grow."""
     folders = len({span.part.partition for band in bands for span in band.spans})
     columns = sum(len(table.columns) for table in tables)
     chunks = folders * columns
-    if folders < 2 or chunks <= _CHUNKS_ALWAYS_ALLOWED:
+    if folders < 2 or chunks <= tuning.chunks_always_allowed:
         return
     values = sum(tally.seen for survey in surveys.values() for tally in survey.tallies.values())
     if chunks > _MOST_CHUNKS_PER_VALUE * values:

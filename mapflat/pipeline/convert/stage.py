@@ -132,7 +132,9 @@ def convert(
 
     def attempt_with(source: SourceSchema) -> Converted:
         sized = dataclasses.replace(discovered, source=source)
-        return with_exact_times(sample.recipe, lambda own: with_room(partial(attempt, sized, own)))
+        return with_exact_times(
+            sample.recipe, lambda own: with_room(partial(attempt, sized, own), job.tuning)
+        )
 
     return with_true_loads(job, discovered.source, attempt_with)
 
@@ -163,7 +165,7 @@ class _Conversion:
         search = LayoutSearch(self._recipe.tables, self._discovered.published, sampled)
         bands = list(arrangement.bands)
         if len(self._recipe.tables) == 1:  # a child table has other rows than a bundle is cut into
-            bands = bundled(bands, self._memory, most_bundled)
+            bands = bundled(bands, self._job.runner.capacity, most_bundled)
         units = self._units(bands, frozenset())
         first_round = latest = self._round(bands, units, search, is_first=True)
         encoded_again: frozenset[str] = frozenset()
@@ -186,9 +188,9 @@ class _Conversion:
             latest = self._round(bands, units, search, is_first=False)
 
         if self._recipe.partition_keys:
-            require_enough_values(bands, tables, latest.surveys)
+            require_enough_values(bands, tables, latest.surveys, self._job.tuning)
         folders = max((len(band.bundled) for band in bands), default=0)
-        require_room(folders, len(tables[0].columns), self._memory)
+        require_room(folders, len(tables[0].columns), self._memory, self._job.tuning)
         return Converted(
             recipe=self._recipe,
             staging=self._staging,

@@ -15,15 +15,14 @@ from typing import TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
+from mapflat.execution.capacity import Capacity
 from mapflat.ledger.manifest import OutputFile, RowNumbers
 from mapflat.pipeline.discover.footers import Group, Part
 from mapflat.pipeline.discover.stage import SourceSchema
+from mapflat.tuning import Tuning
 
 T = TypeVar("T")
 
-MAX_GROUP_ROWS = 1 << 20
-# In a tiny row group the cost is per chunk, not per value, so all its columns are read at once.
-_TINY_CHUNK_LOAD = 100_000
 CHUNKS_JOINED_AT_ONCE = 32_000
 # What the arrays of a column take in memory, however few its values.
 _BYTES_PER_VECTOR = 800
@@ -35,10 +34,12 @@ class Span(Struct, frozen=True, array_like=True):
     part: Part
     number: int
     group: Group
+    # In a tiny row group the cost is per chunk, not per value, so its columns are read at once.
+    tiny: bool
 
-    @property
-    def tiny(self) -> bool:
-        return self.group.load < _TINY_CHUNK_LOAD * self.group.chunks
+    @classmethod
+    def of(cls, part: Part, number: int, group: Group, tuning: Tuning) -> Span:
+        return cls(part, number, group, tiny=group.load < tuning.tiny_chunk_size * group.chunks)
 
 
 class PublishedRows(Struct, frozen=True, kw_only=True):
@@ -91,57 +92,61 @@ class Unit(Struct, frozen=True):
     first: bool = True
 
 
-def spans_of(parts: Sequence[Part]) -> Iterator[Span]:
+def spans_of(parts: Sequence[Part], tuning: Tuning) -> Iterator[Span]:
     for part in parts:
         bare = replace(part, groups=())
-        yield from (Span(bare, n, group) for n, group in enumerate(part.groups) if group.rows)
+        for number, group in enumerate(part.groups):
+            if group.rows:
+                yield Span.of(bare, number, group, tuning)
 
 
-def share_of(span: Span, memory: int) -> float:
+def share_of(span: Span, capacity: Capacity) -> float:
     """The fraction of a band that a span takes up."""
     group = span.group
+    memory = capacity.unit_memory
     held: float = 2 * group.size
     if span.tiny:  # each batch of row groups that are joined leaves a vector for every column
         share_of_batch = min(group.chunks / CHUNKS_JOINED_AT_ONCE, 1)
         held = group.load / 5 + share_of_batch * group.chunks * _BYTES_PER_VECTOR
-    return max(group.widest_load / memory, held / (0.75 * memory), group.rows / MAX_GROUP_ROWS)
+    by_rows = group.rows / capacity.tuning.most_rows_per_row_group
+    return max(group.widest_load / memory, held / (0.75 * memory), by_rows)
 
 
-def rows_per_slice(span: Span, memory: int) -> int:
+def rows_per_slice(span: Span, capacity: Capacity) -> int:
     """How many of a row group's rows fit a band, if they are all of one size."""
-    count = min(math.ceil(share_of(span, memory)), span.group.rows)
+    count = min(math.ceil(share_of(span, capacity)), span.group.rows)
     return math.ceil(span.group.rows / count)
 
 
-def _slices_of(spans: list[Span], memory: int) -> tuple[int, ...]:
+def _slices_of(spans: list[Span], capacity: Capacity) -> tuple[int, ...]:
     rows = sum(span.group.rows for span in spans)
     if len(spans) > 1:
         return (rows,)
-    step = rows_per_slice(spans[0], memory)
+    step = rows_per_slice(spans[0], capacity)
     return spans[0].group.slices or tuple(min(step, rows - n) for n in range(0, rows, step))
 
 
 def bands_of(
-    parts: Sequence[Part], partition: str, first_row: int, memory: int, output: int
+    parts: Sequence[Part], partition: str, first_row: int, capacity: Capacity, output: int
 ) -> list[Band]:
     """Bands for parts whose rows follow one another in one partition."""
     bands = []
-    all_spans = list(spans_of(parts))
-    for spans in even_runs(all_spans, [share_of(span, memory) for span in all_spans]):
-        slices = _slices_of(spans, memory)
+    all_spans = list(spans_of(parts, capacity.tuning))
+    for spans in even_runs(all_spans, [share_of(span, capacity) for span in all_spans]):
+        slices = _slices_of(spans, capacity)
         bands.append(Band(partition, first_row, tuple(spans), slices, output=output))
         first_row += sum(slices)
     return bands
 
 
-def plan_bands(source: SourceSchema, memory: int, *, fold: bool) -> list[Band]:
+def plan_bands(source: SourceSchema, capacity: Capacity, *, fold: bool) -> list[Band]:
     """Bands for all parts in their order, for a caller who writes no file."""
     bands: list[Band] = []
     first_row = 0
     by_partition = itertools.groupby(source.parts, lambda part: "" if fold else part.partition)
     for output, (partition, group) in enumerate(by_partition):
         parts = list(group)
-        bands += bands_of(parts, partition, first_row, memory, output)
+        bands += bands_of(parts, partition, first_row, capacity, output)
         first_row += sum(part.rows for part in parts)
     return bands
 

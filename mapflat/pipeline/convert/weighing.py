@@ -99,7 +99,7 @@ def _weigh_part(task: _Task) -> Part:
         groups = []
         with memory_slot(task.capacity.unit_memory):
             for number, stored in enumerate(footer.decode(wire.FileMetaData).row_groups):
-                span = Span(part, number, part.groups[number])
+                span = Span.of(part, number, part.groups[number], task.capacity.tuning)
                 groups.append(_weigh_group(task, span, reader, columns, stored.chunks))
     except MapflatError as error:
         raise error.at(part.path) from None
@@ -127,7 +127,7 @@ def _weigh_group(
     totals = [int(curve.loads[-1]) for curve in curves]
     heavy = [curve for curve in curves if curve.loads[-1] > memory]
 
-    longest_slice = rows_per_slice(span, memory)
+    longest_slice = rows_per_slice(span, task.capacity)
     slices = []
     start = 0
     while start < group.rows:

@@ -32,6 +32,7 @@ from mapflat.pipeline.validate.copies import wrongly_copied
 from mapflat.pipeline.validate.manifest import manifest_problems
 from mapflat.storage import Location
 from mapflat.text import counted
+from mapflat.tuning import Tuning
 
 _SHOWN = 3
 # Smaller tasks would spend longer on the footer than on the data.
@@ -57,6 +58,7 @@ class _Task:
     paths: list[str]  # one, or a bundle's
     settings: Settings
     memory: int
+    tuning: Tuning
     cuts: list[tuple[int, ...]]  # of all row groups, also those that other tasks check
     groups: dict[int, PlannedGroup]
     fields: tuple[str, ...]
@@ -143,6 +145,7 @@ def _tasks(job: Job, consolidated: Consolidated, plan: SegmentPlan, size: int) -
                 paths=paths,
                 settings=job.settings,
                 memory=memory,
+                tuning=job.tuning,
                 cuts=cuts,
                 groups=groups,
                 fields=fields,
@@ -157,7 +160,11 @@ def _check(task: _Task) -> list[Finding]:
 
     def opened(path: str) -> Segment:
         return Segment(
-            [FlatFile(incoming / path, read_whole=has_copies) for incoming in task.incoming_folders]
+            [
+                FlatFile(incoming / path, read_whole=has_copies)
+                for incoming in task.incoming_folders
+            ],
+            tuning=task.tuning,
         )
 
     try:
@@ -203,7 +210,7 @@ def _check_footer(
 
 def _check_content(segments: list[Segment], task: _Task) -> Iterator[str]:
     table = segments[0].table
-    json = JsonReader()
+    json = JsonReader(task.tuning)
     published = PublishedChunks(task.output, table.name) if task.output else None
     for number, group in task.groups.items():
         expected = group.summary.digests
@@ -214,7 +221,7 @@ def _check_content(segments: list[Segment], task: _Task) -> Iterator[str]:
             copied = set(task.fields) - set(converted)
             wrong += wrongly_copied(segments[0], number, copied, published, group.copy_of)
         if converted:
-            wrong += _with_other_digests(segments, number, group, converted, json)
+            wrong += _with_other_digests(segments, number, group, converted, json, task.tuning)
         wrong += _misnumbered(segments, number, group)
         last_row = group.first_row + group.summary.rows - 1
         for name in dict.fromkeys(wrong):
@@ -227,6 +234,7 @@ def _with_other_digests(
     group: PlannedGroup,
     fields: tuple[str, ...],
     json: JsonReader,
+    tuning: Tuning,
 ) -> list[str]:
     """Those of `fields` whose flat cells in a row group do not give the source's digest."""
     # The last file first, or two chunks that were cut apart at the wrong row would make up for
@@ -238,7 +246,7 @@ def _with_other_digests(
     expected = {field: group.summary.digests[field] for field in fields}
 
     def digest() -> FlatDigest:
-        return FlatDigest(weights, segment.cells(number, set(fields), following), json)
+        return FlatDigest(weights, segment.cells(number, set(fields), following), json, tuning)
 
     if digest().of_all(branches) == combined(expected):
         return []

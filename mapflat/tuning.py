@@ -1,0 +1,59 @@
+"""The sizes, thresholds and waits that a test may lower, to reach with little data what much does.
+
+No user can set them, and they are no part of the settings' fingerprint. The record starts out in
+`Config.tuning`, and travels to the workers inside their tasks.
+"""
+
+from __future__ import annotations
+
+from msgspec import Struct
+
+
+class Tuning(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Sizes are in bytes."""
+
+    # The memory of a unit, unless a budget asks for more or allows less. Larger is no faster.
+    unit_memory: int = 256 << 20
+    # However small the budget. Below this, the time goes to handling units and not to their rows.
+    least_unit_memory: int = 1 << 20
+    # A unit sees more than a sample does. With so few row groups, redoing one costs less.
+    row_groups_without_sample: int = 16
+
+    # Readers share out their work, and skip it, by row group.
+    most_rows_per_row_group: int = 1 << 20
+    # Keeps a footer near 20 MB. Readers refuse 100 MB, and take ten times its size to parse one.
+    most_chunks_per_file: int = 200_000
+    # A chunk takes about 150 bytes even if it holds nothing, so this many take 75 MB.
+    chunks_always_allowed: int = 500_000
+    # Readers decompress a page as a whole.
+    page_size: int = 2 << 20
+
+    # With fewer rows, a column costs more in calls than in work, so like ones are handled together.
+    short_column_rows: int = 4096
+    # Where chunks decode to less than this, the cost is per chunk, so all columns are read at once.
+    tiny_chunk_size: int = 100_000
+    # Small Hive folders are converted together. Past this many, the calls saved no longer count.
+    most_folders_per_band: int = 64
+    # What a chunk's metadata takes in memory, as written and as read back.
+    memory_per_chunk: int = 2048
+
+    # So many keys of a map are looked at to tell ids from names.
+    keys_probed: int = 1 << 14
+    # Id-like keys are counted in 2**n buckets: few enough to stay in the processor's cache.
+    key_bucket_bits: int = 17
+    # Hashing makes several temporaries for each cell, which should stay in that cache too.
+    cells_digested_at_once: int = 1 << 16
+    # Parsing JSON makes temporaries of several times the size of the text.
+    json_parsed_at_once: int = 4 << 20
+
+    # `verify` reads a table as sparse from these on. Below, the queries cost more than they spare.
+    sparse_from_columns: int = 1_024
+    sparse_from_rows_per_file: int = 4_096
+    sparse_from_cells_per_value: int = 64
+    # Each query binds the whole schema, and hands over all its cells of a row that has any value.
+    sparse_columns_per_query: int = 512
+    # What a value takes with its row number, while it waits for its batch.
+    memory_per_sparse_value: int = 48
+
+
+DEFAULT_TUNING = Tuning()
