@@ -4,6 +4,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import mapflat
+from mapflat.errors import UsageError
 from tests.support.lake import maps
 
 
@@ -24,5 +25,5 @@ def test_other_tuning_values_leave_a_dataset_unchanged(lake):
 
 @pytest.mark.parametrize("table", [{"tuning": {"page_size": 1}}, {"defaults": {"tuning": {}}}])
 def test_no_configuration_sets_them(table):
-    with pytest.raises(mapflat.UsageError, match=r"unknown setting .*tuning \(known here"):
+    with pytest.raises(UsageError, match=r"unknown setting .*tuning \(known here"):
         mapflat.parse_config(table)
