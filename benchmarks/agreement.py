@@ -5,52 +5,73 @@ from __future__ import annotations
 import json
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from benchmarks.measure import parquet_files
 from benchmarks.peers import ID_MAP
+from mapflat.text import natural_order
 
 _COLUMNS_AT_ONCE = 100
+_PARTITION_KEY = "day"
+# Peers have no such columns: they lose what these record.
+_COMPANION_ENDINGS = ("__null", "__empty")
 
 
-class _Output:
-    def __init__(self, path: Path) -> None:
-        files = [path] if path.is_file() else parquet_files(path)
-        self._files = [pq.ParquetFile(file) for file in files]
-        self.names = {name for name in self._files[0].schema_arrow.names if name != "day"}
+def _partitions(dataset: Path) -> list[list[Path]]:
+    """The files of each folder, in the order of the folders. A peer may write a single file."""
+    by_folder: dict[str, list[Path]] = {}
+    for file in [dataset] if dataset.is_file() else parquet_files(dataset):
+        by_folder.setdefault(str(file.parent), []).append(file)
+    return [by_folder[folder] for folder in sorted(by_folder, key=natural_order)]
 
-    def read(self, names: list[str]) -> pa.Table:
-        """In order of id, since not every peer keeps the order of the rows."""
-        wanted = list(dict.fromkeys(["id", *names]))
-        return pa.concat_tables(file.read(wanted) for file in self._files).sort_by("id")
+
+def _read(files: list[pq.ParquetFile], names: list[str]) -> pa.Table:
+    """The columns in order of id, since not every peer keeps the order of the rows."""
+    wanted = list(dict.fromkeys(["id", *names]))
+    table = pa.concat_tables(file.read(wanted) for file in files)
+    is_sorted = (np.diff(table["id"].to_numpy()) >= 0).all()
+    return table if is_sorted else table.sort_by("id")
 
 
 def _objects(column: pa.ChunkedArray) -> list[object]:
-    """Polars wraps the map in an object under the column's name."""
-    parsed = map(json.loads, column.to_pylist())
-    return [each.get(ID_MAP, each) for each in parsed]
+    """A column of JSON, parsed. Polars wraps the map in an object under the column's name."""
+    documents = map(json.loads, column.to_pylist())
+    return [document.get(ID_MAP, document) for document in documents]
+
+
+def _first_difference(our_files: list[Path], their_files: list[Path]) -> str | None:
+    """The name of a column that only one side has, or in which the two differ."""
+    ours = [pq.ParquetFile(file) for file in our_files]
+    theirs = [pq.ParquetFile(file) for file in their_files]
+    our_names = {name for name in ours[0].schema.names if not name.endswith(_COMPANION_ENDINGS)}
+    their_names = set(theirs[0].schema.names) - {_PARTITION_KEY}
+    if our_names != their_names:
+        return min(our_names ^ their_names)
+    names = sorted(our_names)
+    for start in range(0, len(names), _COLUMNS_AT_ONCE):
+        batch = names[start : start + _COLUMNS_AT_ONCE]
+        our_table = _read(ours, batch)
+        their_table = _read(theirs, batch)
+        for name in batch:
+            if name == ID_MAP:
+                is_same = _objects(our_table[name]) == _objects(their_table[name])
+            else:
+                is_same = our_table[name].equals(their_table[name].cast(our_table[name].type))
+            if not is_same:
+                return name
+    return None
 
 
 def require_agreement(ours: Path, theirs: Path) -> None:
-    datasets = {
-        Path(*(step for step in file.parent.relative_to(ours).parts if "=" not in step))
-        for file in parquet_files(ours)
-    }
+    """Raise unless the two output folders have the same values in each dataset and partition."""
+    datasets = set()
+    for file in parquet_files(ours):
+        steps = file.parent.relative_to(ours).parts
+        datasets.add(Path(*(step for step in steps if "=" not in step)))
     for dataset in datasets:
-        mine, other = _Output(ours / dataset), _Output(theirs / dataset)
-        # Peers have no companion columns: they lose what those record.
-        names = sorted(name for name in mine.names if not name.endswith(("__null", "__empty")))
-        if set(names) != other.names:
-            raise AssertionError(
-                f"{theirs / dataset} has other columns: {set(names) ^ other.names}"
-            )
-        for start in range(0, len(names), _COLUMNS_AT_ONCE):
-            a, b = (side.read(names[start : start + _COLUMNS_AT_ONCE]) for side in (mine, other))
-            for name in a.column_names:
-                if name == ID_MAP:
-                    same = _objects(a[name]) == _objects(b[name])
-                else:
-                    same = a[name].equals(b[name].cast(a[name].type))
-                if not same:
-                    raise AssertionError(f"{theirs / dataset} differs in column {name}")
+        pairs = zip(_partitions(ours / dataset), _partitions(theirs / dataset), strict=True)
+        for our_files, their_files in pairs:
+            if column := _first_difference(our_files, their_files):
+                raise AssertionError(f"{theirs / dataset} differs in column {column}")

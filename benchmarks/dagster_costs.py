@@ -1,8 +1,7 @@
-"""What Dagster adds: to an idle lake, to a small run, to the event log, and to a large run."""
+"""What Dagster adds: to an idle lake, to many changes, to a small run and to the event log."""
 
 from __future__ import annotations
 
-import json
 import os
 import shutil
 import signal
@@ -11,7 +10,6 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
-from importlib.resources import files
 from pathlib import Path
 
 import dagster as dg
@@ -19,12 +17,14 @@ import numpy as np
 import pyarrow as pa
 
 import mapflat
+from benchmarks import dagster_site
+from benchmarks.dagster_site import DagsterSite
 from benchmarks.measure import MAPFLAT, measure, print_table
+from benchmarks.options import BenchmarkOptions
 from benchmarks.s3_server import free_ports
-from benchmarks.workloads import Rng, generate, offsets, words, write_dataset
+from benchmarks.workloads import Maker, Rng, offsets, words, write_dataset
 from mapflat.text import size_text
 from mapflat_dags.definitions import build_definitions
-from mapflat_dags.partitions import register
 from mapflat_dags.resources import LakeResource
 from mapflat_dags.tick import Limits
 
@@ -55,7 +55,7 @@ defs = build_definitions(lake, limits=Limits(fewest_together={}))
 """
 
 
-def _lake(datasets: int, keys: int) -> Callable[[Path, float, Rng], None]:
+def _lake(datasets: int, keys: int) -> Maker:
     def make(dest: Path, scale: float, rng: Rng, rows: int = 20) -> None:
         names = words("key", keys).take(np.tile(np.arange(keys), rows))
         for n in range(max(1, round(datasets * scale))):
@@ -74,82 +74,53 @@ _MAKERS = {
 }
 
 
-class _Site:
-    """A new instance with the settings of `mapflat ui`, and an empty DEST."""
+class _LakeSite(DagsterSite):
+    """A new instance for one source, with a DEST that each timed migration finds empty."""
 
-    def __init__(self, work: Path, source: Path) -> None:
-        self.home = (work / "dagster").resolve()
-        self.source, self.dest = source, self.home / "dest"
-        shutil.rmtree(self.home, ignore_errors=True)
-        self.home.mkdir(parents=True)
-        settings = (files("mapflat_dags") / "dagster.yaml").read_bytes()
-        (self.home / "dagster.yaml").write_bytes(settings)
+    def __init__(self, work: Path, source: Path, datasets: Sequence[str] = ()) -> None:
+        super().__init__(work / "dagster", datasets)
+        self.source = source
+        self.dest = self.home / "dest"
 
-    def instance(self) -> dg.DagsterInstance:
-        return dg.DagsterInstance.from_config(str(self.home))
-
-    def terminal(self) -> float:
+    def seconds(self, migration: Sequence[object]) -> float:
         shutil.rmtree(self.dest, ignore_errors=True)
-        return measure([*MAPFLAT, "migrate", self.source, self.dest]).seconds
+        return measure(migration, self.environment(self.source, self.dest)).seconds
 
-    def job(self, name: str, code: Sequence[object] = ("-m", "mapflat_dags.definitions")) -> float:
-        """The whole process, from Python's start to the run's last event."""
-        shutil.rmtree(self.dest, ignore_errors=True)
-        with self.instance() as instance:
-            register(instance, [name])
-        places = {
-            "DAGSTER_HOME": self.home,
-            "MAPFLAT_SOURCE": self.source,
-            "MAPFLAT_DEST": self.dest,
-        }
-        command = [
-            sys.executable,
-            "-m",
-            "dagster",
-            "job",
-            "execute",
-            *code,
-            "-j",
-            "migrate_dataset",
-        ]
-        command += ["--tags", json.dumps({"dagster/partition": name})]
-        return measure(command, os.environ | {k: str(v) for k, v in places.items()}).seconds
+    def terminal_seconds(self) -> float:
+        return self.seconds([*MAPFLAT, "migrate", self.source, self.dest])
 
 
 def _medians(*timings: Callable[[], float]) -> list[float]:
-    """In alternating order, after one round that warms the caches."""
+    """The median of each timing. They take turns, after one round that warms the caches."""
     rounds = [[timing() for timing in timings] for _ in range(_REPEATS + 1)]
     return [statistics.median(column) for column in zip(*rounds[1:], strict=True)]
 
 
-def idle_tick(work: Path, scale: float = 1.0) -> list[list[str]]:
-    site = _Site(work, generate(work, "tiny-5000", scale, makers=_MAKERS))
-    site.terminal()
+def idle_tick(options: BenchmarkOptions) -> list[list[str]]:
+    site = _LakeSite(options.work, options.source("tiny-5000", makers=_MAKERS))
+    site.terminal_seconds()
     defs = build_definitions(LakeResource(source=str(site.source), dest=str(site.dest)))
-    sensor, count = defs.resolve_sensor_def("lake_changes"), len(os.listdir(site.source))
-    with site.instance() as instance:
-        reference = instance.get_ref()
-    cursor, seconds = None, list[float]()
+    count = len(os.listdir(site.source))
     idle = f"{count:,} datasets: {count:,} up to date."
+    cursor = None
+    seconds: list[float] = []
 
-    def tick() -> str | None:
+    def tick(instance: dg.DagsterInstance) -> str | None:
         nonlocal cursor
         start = time.perf_counter()
-        with dg.build_sensor_context(
-            cursor=cursor, definitions=defs, resources=defs.resources, instance_ref=reference
-        ) as context:
-            result = sensor.evaluate_tick(context)
+        result = dagster_site.tick(defs, instance, cursor)
         seconds.append(time.perf_counter() - start)
         if result.run_requests:
             raise RuntimeError("the sensor asked for a run on a lake that is up to date")
         cursor = result.cursor
         return result.skip_message
 
-    while tick() != idle:
-        pass
-    catching_up = f"{sum(seconds):.0f} s in {len(seconds)} ticks, no run"
-    for _ in range(_REPEATS):
-        tick()
+    with site.instance() as instance:
+        while tick(instance) != idle:
+            pass
+        catching_up = f"{sum(seconds):.0f} s in {len(seconds)} ticks, no run"
+        for _ in range(_REPEATS):
+            tick(instance)
     typical = statistics.median(seconds[-_REPEATS:])
     return [
         [f"An idle tick over {count:,} datasets", f"{typical:.2f} s", "10 s"],
@@ -158,8 +129,8 @@ def idle_tick(work: Path, scale: float = 1.0) -> list[list[str]]:
 
 
 def _until_current(work: Path, source: Path, fewest_together: int) -> float:
-    """From the sensor's first request for a run until the last has ended, under the real daemon."""
-    site = _Site(work, source)
+    """Seconds from the sensor's first request until the last run's end, under the real daemon."""
+    site = _LakeSite(work, source)
     code = site.home / "location.py"
     code.write_text(_LOCATION.format(str(source.resolve()), str(site.dest), fewest_together))
     command = [sys.executable, "-m", "dagster", "dev", "-f", str(code), "--host", "127.0.0.1"]
@@ -179,61 +150,58 @@ def _until_current(work: Path, source: Path, fewest_together: int) -> float:
         finally:
             server.send_signal(signal.SIGTERM)
         runs = instance.get_run_records()
-    ended = max(run_.end_time or 0 for run_ in runs)
-    return ended - min(run_.create_timestamp.timestamp() for run_ in runs)
+    ended = max(record.end_time or 0 for record in runs)
+    return ended - min(record.create_timestamp.timestamp() for record in runs)
 
 
-def _has_finished(instance: dg.DagsterInstance, site: _Site) -> bool:
+def _has_finished(instance: dg.DagsterInstance, site: _LakeSite) -> bool:
     succeeded = instance.get_runs_count(dg.RunsFilter(statuses=[dg.DagsterRunStatus.SUCCESS]))
     if not succeeded or succeeded < instance.get_runs_count():
         return False
-    return all(each.status == "current" for each in mapflat.status(site.source, site.dest).datasets)
+    lake = mapflat.status(site.source, site.dest)
+    return all(dataset.status == "current" for dataset in lake.datasets)
 
 
-def many_changes(work: Path, scale: float = 1.0) -> list[list[str]]:
-    source = generate(work, "tiny-200", scale, makers=_MAKERS)
+def many_changes(options: BenchmarkOptions) -> list[list[str]]:
+    source = options.source("tiny-200", makers=_MAKERS)
     count = len(os.listdir(source))
     for part in source.rglob("*.parquet"):  # so that the sensor need not wait for a writer
         os.utime(part, (time.time() - 3600,) * 2)
-    together = _until_current(work, source, Limits().fewest_together)
-    alone = _until_current(work, source, count + 1)
+    together = _until_current(options.work, source, Limits().fewest_together)
+    alone = _until_current(options.work, source, count + 1)
     return [
         [f"{count} small datasets that arrive at once", f"{together:.1f} s", f"{alone / 5:.0f} s"],
         ["The same with a run for each", f"{alone:.0f} s", ""],
     ]
 
 
-def small_run(work: Path) -> list[list[str]]:
-    site = _Site(work, generate(work, "small-one", makers=_MAKERS))
-    (empty := site.home / "empty.py").write_text(_EMPTY_JOB)
-    launch, ours = _medians(lambda: site.job(_NAME, ("-f", empty)), lambda: site.job(_NAME))
+def small_run(options: BenchmarkOptions) -> list[list[str]]:
+    site = _LakeSite(options.work, options.source("small-one", makers=_MAKERS), [_NAME])
+    empty = site.home / "empty.py"
+    empty.write_text(_EMPTY_JOB)
+    launch, ours = _medians(
+        lambda: site.seconds(dagster_site.migration(_NAME, code=("-f", empty))),
+        lambda: site.seconds(dagster_site.migration(_NAME)),
+    )
     return [
         ["Dagster's own launch, of a job with one empty step", f"{launch:.2f} s", ""],
         ["What a run on a small dataset adds to it", f"{ours - launch:.2f} s", "1 s"],
     ]
 
 
-def event_log(work: Path) -> list[list[str]]:
-    site = _Site(work, generate(work, "wide-one", makers=_MAKERS))
-    site.job(_NAME)
+def event_log(options: BenchmarkOptions) -> list[list[str]]:
+    site = _LakeSite(options.work, options.source("wide-one", makers=_MAKERS), [_NAME])
+    site.seconds(dagster_site.migration(_NAME))
     with site.instance() as instance:
-        (run_,) = instance.get_runs()
-        size = sum(len(dg.serialize_value(e).encode()) for e in instance.all_logs(run_.run_id))
+        (run_id,) = instance.get_run_ids()
+        size = sum(len(dg.serialize_value(event).encode()) for event in instance.all_logs(run_id))
     return [["The events of a run on 5,000 columns", size_text(size), "1 MB"]]
 
 
-def against_terminal(work: Path, workload: str) -> list[str]:
-    site = _Site(work, generate(work, workload))
-    terminal, job = _medians(site.terminal, lambda: site.job(f"{workload}.parquet"))
-    return [workload, *(f"{seconds:.2f} s" for seconds in (terminal, job, job - terminal))]
+_CASES = {case.__name__: case for case in (idle_tick, many_changes, small_run, event_log)}
 
 
-def run(work: Path) -> None:
-    print_table(
-        ["Dagster", "Measured", "Limit"],
-        [*idle_tick(work), *many_changes(work), *small_run(work), *event_log(work)],
-    )
-    print_table(
-        ["Workload", "`mapflat migrate`", "`migrate_dataset`", "More"],
-        [against_terminal(work, workload) for workload in ("census", "events", "shards")],
-    )
+def run(options: BenchmarkOptions) -> None:
+    """`--only` takes the names of the cases."""
+    rows = (row for name in options.chosen(_CASES) for row in _CASES[name](options))
+    print_table(["Dagster", "Measured", "Limit"], rows)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import resource
 import shutil
 import tempfile
 from collections.abc import Callable
@@ -12,7 +11,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from benchmarks.measure import MAPFLAT, MIB, measure, parquet_size, print_table
+from benchmarks.measure import (
+    MAPFLAT,
+    MIB,
+    cpu_seconds_of_children,
+    measure,
+    parquet_size,
+    print_table,
+)
+from benchmarks.options import BenchmarkOptions
 
 BUDGET = "512MiB"
 _KEYS = 19_000
@@ -123,21 +130,16 @@ CASES: dict[str, Callable[[Path, float], None]] = {
 }
 
 
-def _cpu_seconds() -> float:
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
-
-
 def _cells(command: str, source: Path, dest: Path) -> list[str]:
     """The CPU time and the peak memory, or the word for a refusal. One worker fits the budget."""
-    before = _cpu_seconds()
+    before = cpu_seconds_of_children()
     try:
         peak = f"{measure([*MAPFLAT, command, source, dest, '--memory', BUDGET]).peak / MIB:,.0f}"
     except RuntimeError as error:
         if "1 refused" not in str(error):
             raise
         peak = _REFUSED
-    return [f"{_cpu_seconds() - before:.1f}", peak]
+    return [f"{cpu_seconds_of_children() - before:.1f}", peak]
 
 
 def _row(name: str, scale: int, work: Path) -> list[str]:
@@ -151,7 +153,7 @@ def _row(name: str, scale: int, work: Path) -> list[str]:
     return [f"`{name}`", str(scale), *sizes, *migrated, *verified]
 
 
-def run(work: Path) -> None:
-    rows = [_row(name, scale, work) for name in CASES for scale in (1, 10)]
+def run(options: BenchmarkOptions) -> None:
+    rows = (_row(name, scale, options.work) for name in options.chosen(CASES) for scale in (1, 10))
     header = ["", "Scale", "Source MB", "Output MB", "migrate, CPU s", "Peak MiB"]
     print_table([*header, "verify, CPU s", "Peak MiB"], rows)

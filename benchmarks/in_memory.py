@@ -8,7 +8,6 @@ from __future__ import annotations
 import timeit
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import polars as pl
@@ -17,23 +16,22 @@ import pyarrow.parquet as pq
 
 import mapflat
 from benchmarks.measure import parquet_files, print_table
-from benchmarks.peers import Dataset, polars_expression
-from benchmarks.workloads import generate
+from benchmarks.options import BenchmarkOptions
+from benchmarks.peers import PeerInput, polars_expression
 from mapflat.duck import connect
 
 _WORKLOADS = ("census", "events", "nested")
 _ROWS = (1_000, 100_000)
-_REPEATS = 3
 
 
-def _with_polars(data: Dataset, frame: pl.DataFrame) -> pl.DataFrame:
+def _with_polars(data: PeerInput, frame: pl.DataFrame) -> pl.DataFrame:
     distinct = (pl.col(name).map.keys().explode().unique().implode() for name in data.maps)
     keys = frame.select(distinct).row(0, named=True)
     columns = data.columns(keys)
     return frame.select(polars_expression(c, steps).alias(name) for name, c, steps in columns)
 
 
-def _with_duckdb(data: Dataset, duck: Any) -> pa.Table:
+def _with_duckdb(data: PeerInput, duck: Any) -> pa.Table:
     if data.sparse:
         query = f"select list(distinct k) from (select unnest(map_keys({data.maps[0]})) k from t)"
     else:
@@ -43,7 +41,7 @@ def _with_duckdb(data: Dataset, duck: Any) -> pa.Table:
     return duck.sql(f"{data.select(keys, 1, '', '')} from t").to_arrow_table()
 
 
-def _row(label: str, data: Dataset, table: pa.Table) -> list[str]:
+def _row(label: str, data: PeerInput, table: pa.Table, runs: int) -> list[str]:
     with connect() as duck:
         duck.register("t", table)
         contenders: list[Callable[[], Any]] = [
@@ -53,16 +51,16 @@ def _row(label: str, data: Dataset, table: pa.Table) -> list[str]:
         ]
         if len({contender().shape for contender in contenders}) > 1:
             raise RuntimeError(f"the results for {label} differ in shape")
-        times = [min(timeit.repeat(each, number=1, repeat=_REPEATS)) for each in contenders]
+        times = [min(timeit.repeat(call, number=1, repeat=runs)) for call in contenders]
     return [label, f"{table.num_rows:,}", *(f"{seconds * 1000:,.1f} ms" for seconds in times)]
 
 
-def run(work: Path, sizes: tuple[int, ...] = _ROWS, scale: float = 1.0) -> None:
+def run(options: BenchmarkOptions) -> None:
     rows = []
-    for workload in _WORKLOADS:
-        files = parquet_files(generate(work, workload, scale))
-        data = Dataset(files[0].parent, work / "unused")
-        for size in sizes:
+    for workload in options.chosen(_WORKLOADS):
+        files = parquet_files(options.source(workload))
+        data = PeerInput(files[0].parent, options.work / "unused")
+        for size in _ROWS:
             table = pq.ParquetDataset(files).read().slice(0, size).combine_chunks()
-            rows.append(_row(workload, data, table))
+            rows.append(_row(workload, data, table, options.runs))
     print_table(["Workload", "Rows", "mapflat", "Polars", "DuckDB"], rows)

@@ -7,7 +7,6 @@ import shutil
 import statistics
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,16 +14,16 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.measure import MAPFLAT, Measured, measure, parquet_files, print_table
+from benchmarks.options import BenchmarkOptions
 from benchmarks.s3_server import environment_for, proxy_to, seaweedfs
 from benchmarks.s3_upload import create_bucket, upload
-from benchmarks.workloads import day_folder, generate, write_day
+from benchmarks.workloads import day_folder, write_day
 
-_YEAR = 365
 _DAYS_TIMED = 5
 _PEERS = ("clickhouse", "polars", "duckdb")
 
 
-class _Table:
+class _DailyOnDisk:
     """`daily` on a disk. Years after the first are links to its files."""
 
     def __init__(self, year: Path, folder: Path, days: int) -> None:
@@ -33,8 +32,9 @@ class _Table:
         self.days = days
         self.requests: int | None = None  # of the last command
         self._rng = np.random.default_rng(days)
+        originals = sorted(year.glob("daily/day=*"))
         for day in range(days):
-            origin = day_folder(year / "daily", day % _YEAR)
+            origin = originals[day % len(originals)]
             shutil.copytree(origin, day_folder(self.source / "daily", day), copy_function=os.link)
 
     def add_day(self, new_key: str | None = None) -> Path:
@@ -42,15 +42,14 @@ class _Table:
         return write_day(self.source / "daily", self.days - 1, self._rng, new_key)
 
     def run(self, command: str, *options: str) -> Measured:
-        os.sync()
         return measure([*MAPFLAT, command, self.source, self.dest, *options])
 
 
-class _TableOnS3(_Table):
+class _DailyOnS3(_DailyOnDisk):
     """The same with source, DEST and state in a bucket, behind a proxy that counts requests."""
 
-    def __init__(self, year: Path, folder: Path, endpoint: str) -> None:
-        super().__init__(year, folder, _YEAR)
+    def __init__(self, year: Path, folder: Path, days: int, endpoint: str) -> None:
+        super().__init__(year, folder, days)
         self._endpoint = endpoint
         create_bucket(endpoint, "lake")
         upload(endpoint, self.source, "lake/in")
@@ -77,7 +76,7 @@ def _scratch(work: Path) -> Iterator[Path]:
 
 
 def _peer_seconds(day: Path, peer: str, work: Path) -> float:
-    """The peer is given that day alone, on a disk."""
+    """How long a peer takes to convert that day alone, on a disk."""
     with _scratch(work) as folder:
         (shutil.copytree(day, folder / "in/day") / "_SUCCESS").touch()
         return measure(
@@ -85,15 +84,15 @@ def _peer_seconds(day: Path, peer: str, work: Path) -> float:
         ).seconds
 
 
-def _stamps(table: _Table) -> set[tuple[Path, int, int]]:
+def _stamps(table: _DailyOnDisk) -> set[tuple[Path, int, int]]:
     return {(f, f.stat().st_ino, f.stat().st_ctime_ns) for f in parquet_files(table.dest)}
 
 
-def _with_requests(text: str, table: _Table) -> str:
+def _with_requests(text: str, table: _DailyOnDisk) -> str:
     return text if table.requests is None else f"{text}; {table.requests:,} requests"
 
 
-def _row(label: str, table: _Table, work: Path) -> list[str]:
+def _row(label: str, table: _DailyOnDisk, work: Path) -> list[str]:
     first = table.run("migrate")
     first_cell = _with_requests(f"{first.seconds:.1f} s; {first.cpu_seconds:.1f} s of CPU", table)
     before = _stamps(table)
@@ -111,40 +110,46 @@ def _row(label: str, table: _Table, work: Path) -> list[str]:
 
     table.add_day(new_key="novel")
     grown = table.run("migrate")
-    share = f"{grown.cpu_seconds / first.cpu_seconds:.0%} of that CPU time"
+    cpu = f"{grown.cpu_seconds / first.cpu_seconds:.0%} of that CPU time"
     return [
         label,
         first_cell,
         day_cell,
         f"{statistics.median(peers[fastest]):.2f} s, {fastest}",
-        _with_requests(f"{grown.seconds:.1f} s; {share}", table),
+        _with_requests(f"{grown.seconds:.1f} s; {cpu}", table),
     ]
 
 
-def _verifying(table: _Table) -> None:
+def _verifying(table: _DailyOnDisk) -> None:
     whole = table.run("verify")
     table.add_day()
     table.run("migrate")
     new = table.run("verify", "--new")
     retire = table.run("retire")
-    start = time.perf_counter()
-    measure(["sha256sum", *parquet_files(table.dest)])
-    reading = time.perf_counter() - start
+    reading = measure(["sha256sum", *parquet_files(table.dest)])
     print_table(
         ["`verify`", "`verify --new` after a day", "`retire`", "`sha256sum` of the flat files"],
-        [[f"{seconds:.2f} s" for seconds in (whole.seconds, new.seconds, retire.seconds, reading)]],
+        [[f"{measured.seconds:.2f} s" for measured in (whole, new, retire, reading)]],
     )
 
 
-def run(work: Path) -> None:
-    year = generate(work, "daily")
+def run(options: BenchmarkOptions) -> None:
+    """`--only` takes `year`, `decade` and `s3`."""
+    work = options.work
+    year = options.source("daily")
+    days = len(list(year.glob("daily/day=*")))
     rows = []
-    with _scratch(work) as folder:
-        rows.append(_row("365 days", table := _Table(year, folder, _YEAR), work))
-        _verifying(table)
-    with _scratch(work) as folder:
-        rows.append(_row("3,650 days", _Table(year, folder, 10 * _YEAR), work))
-    with _scratch(work) as folder, seaweedfs(folder) as endpoint:
-        rows.append(_row("365 days on S3", _TableOnS3(year, folder, endpoint), work))
+    if options.chosen(["year"]):
+        with _scratch(work) as folder:
+            table = _DailyOnDisk(year, folder, days)
+            rows.append(_row(f"{days:,} days", table, work))
+            _verifying(table)
+    if options.chosen(["decade"]):
+        with _scratch(work) as folder:
+            rows.append(_row(f"{10 * days:,} days", _DailyOnDisk(year, folder, 10 * days), work))
+    if options.chosen(["s3"]):
+        with _scratch(work) as folder, seaweedfs(folder) as endpoint:
+            on_s3 = _DailyOnS3(year, folder, days, endpoint)
+            rows.append(_row(f"{days:,} days on S3", on_s3, work))
     header = ["", "First migration", "A new day", "Fastest peer, that day", "A day with a new key"]
     print_table(header, rows)

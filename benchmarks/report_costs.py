@@ -13,7 +13,8 @@ import pyarrow as pa
 from playwright.sync_api import Browser, sync_playwright
 
 from benchmarks.measure import MAPFLAT, MIB, measure, print_table
-from benchmarks.workloads import Rng, generate, offsets, write_dataset
+from benchmarks.options import BenchmarkOptions
+from benchmarks.workloads import Rng, offsets, write_dataset
 from mapflat.text import size_text
 
 _ROWS = 10
@@ -44,7 +45,7 @@ def _table(prefix: str, keys: int, rng: Rng) -> pa.Table:
 
 
 def many_datasets(dest: Path, scale: float, rng: Rng) -> None:
-    """No two have the same keys, so the page can share nothing between them."""
+    """Small datasets. No two have the same keys, so the page cannot list any once for all."""
     for n in range(round(5_000 * scale)):
         table = _table(f"{rng.bytes(3).hex()}_", 49, rng)
         write_dataset(dest / f"group{n // 100}" / f"table{n}", [table], rng)
@@ -66,13 +67,13 @@ def _in_browser(browser: Browser, file: Path) -> list[str]:
     return [f"{shown:.2f} s", f"{searchable:.2f} s", f"{slowest:.0f} ms"]
 
 
-def run(work: Path) -> None:
+def run(options: BenchmarkOptions) -> None:
     lakes = {"5,000 datasets of 50 columns": many_datasets, "10,000 columns": many_columns}
     rows = []
     with chromium() as browser:
         for title, make in lakes.items():
-            source = generate(work, make.__name__, makers={make.__name__: make})
-            dest = work / "report" / make.__name__
+            source = options.source(make.__name__, makers={make.__name__: make})
+            dest = options.work / "report" / make.__name__
             measure([*MAPFLAT, "migrate", source, dest])
             status = measure([*MAPFLAT, "status", source, dest])
             report = measure([*MAPFLAT, "report", source, dest])

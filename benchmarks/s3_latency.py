@@ -7,16 +7,17 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.measure import MAPFLAT, MIB, measure, print_table
+from benchmarks.options import BenchmarkOptions
 from benchmarks.s3_server import environment_for, proxy_to, seaweedfs
 from benchmarks.s3_upload import create_bucket, upload
-from benchmarks.workloads import generate
 
 _DELAYS = (0.0, 0.02)
 _ROUNDS = 2
 
 
-def run(work: Path) -> None:
-    source = generate(work, "shards")
+def run(options: BenchmarkOptions) -> None:
+    work = options.work
+    source = options.source("shards")
     runs: dict[float, list[tuple[float, int, int]]] = {delay: [] for delay in _DELAYS}
     with tempfile.TemporaryDirectory(dir=work) as folder, seaweedfs(Path(folder)) as endpoint:
         create_bucket(endpoint, "lake")
@@ -28,7 +29,7 @@ def run(work: Path) -> None:
                 command = [*MAPFLAT, "migrate", "s3://lake/in", f"s3://lake/out-{number}"]
                 measured = measure(command, {**os.environ, **environment_for(proxy.endpoint)})
             runs[delay].append((measured.seconds, measured.peak, len(proxy.requests)))
-    best = {delay: min(each) for delay, each in runs.items()}
+    best = {delay: min(results) for delay, results in runs.items()}
     print_table(
         ["Added to each request", "Seconds", "Ratio", "Requests", "For each part", "Peak MiB"],
         [

@@ -16,7 +16,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote
 
-KEY, SECRET, REGION = "loopback-key", "loopback-secret-8d1f", "us-east-1"
+KEY = "loopback-key"
+SECRET = "loopback-secret-8d1f"
+REGION = "us-east-1"
 
 # An error's code from those below; or the connection is cut before the request ("drop"), before
 # the answer ("lose_answer"), or within it ("cut_answer").
@@ -49,7 +51,7 @@ run_simple("127.0.0.1", int(sys.argv[1]), app, threaded=True, request_handler=Mo
 
 
 def environment_for(endpoint: str) -> dict[str, str]:
-    """What leads the usual credential chain to a server here, and nowhere else."""
+    """The variables that lead the usual credential chain to this server, and nowhere else."""
     return {
         "AWS_ENDPOINT_URL": endpoint,
         "AWS_ENDPOINT_URL_S3": endpoint,
@@ -62,8 +64,10 @@ def environment_for(endpoint: str) -> dict[str, str]:
 
 def free_ports(count: int) -> list[int]:
     with ExitStack() as stack:
-        held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [each.getsockname()[1] for each in held]
+        servers = [
+            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
+        ]
+        return [server.getsockname()[1] for server in servers]
 
 
 def _answers(port: int) -> bool:
@@ -97,7 +101,7 @@ def _serving(command: Sequence[str], port: int, folder: Path) -> Iterator[str]:
 
 @contextmanager
 def moto(folder: Path) -> Iterator[str]:
-    """Gives the endpoint's URL."""
+    """Runs moto's S3 server, and gives the endpoint's URL."""
     (port,) = free_ports(1)
     command = [sys.executable, "-c", _MOTO, str(port)]
     with _serving(command, port, folder) as endpoint:
@@ -137,7 +141,7 @@ class Request:
 
 
 class Proxy(socketserver.ThreadingTCPServer):
-    """Stands before a server on loopback. `fault` says what befalls each request."""
+    """A proxy for a server on loopback. `fault` decides which requests fail, and how."""
 
     daemon_threads = True
     request_queue_size = 1024
@@ -190,10 +194,12 @@ class _Connection(socketserver.StreamRequestHandler):
         method, target, _ = line.decode().split(" ")
         path, _, query = target.partition("?")
         request = Request(method, unquote(path[1:]), unquote(query))
-        head, size = [line], 0
+        head = [line]
+        size = 0
         while (header := self.rfile.readline()).strip():
             name, _, value = header.lower().partition(b":")
-            size = int(value) if name == b"content-length" else size
+            if name == b"content-length":
+                size = int(value)
             if name == b"expect":
                 time.sleep(self.server.delay)  # asking leave to send is a round trip of its own
                 self.wfile.write(b"HTTP/1.1 100 Continue\r\n\r\n")

@@ -1,18 +1,28 @@
-"""Time and memory at ten times the data, and on one row group that is larger than the budget."""
+"""Time, memory and serial share at ten times the data, and on one row group beyond the budget."""
 
 from __future__ import annotations
 
 import shutil
+import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from benchmarks.measure import MAPFLAT, MIB, Measured, measure, parquet_size, print_table
-from benchmarks.workloads import Rng, generate, offsets, words
+from benchmarks.measure import MIB, measure, parquet_files, parquet_size, print_table
+from benchmarks.options import BenchmarkOptions
+from benchmarks.task_times import seconds_with_tasks_out
+from benchmarks.workloads import Rng, offsets, words
 
-_KEYS, _VALUE_SIZE, _BATCH_ROWS = 10, 110, 100_000
+# `daily` is left out for its length: `increments` has ten years of it.
+_WORKLOADS = ("census", "shards", "events", "nested", "lake")
+_ONE_ROW_GROUP = "one_row_group"
+_WORKERS = 2
+_KEYS = 10
+_VALUE_SIZE = 110
+_BATCH_ROWS = 100_000
 
 
 def _batch(first_id: int, rng: Rng) -> pa.Table:
@@ -32,27 +42,36 @@ def one_row_group(dest: Path, scale: float, rng: Rng) -> None:
     pq.write_table(table, dest / "texts.parquet", row_group_size=len(table), store_schema=False)
 
 
-def _migrate(source: Path, work: Path) -> Measured:
+def _migrate(label: str, source: Path, work: Path) -> list[str]:
     dest = work / "scale-out"
+    task_times = work / "task-times.json"
     shutil.rmtree(dest, ignore_errors=True)
-    measured = measure([*MAPFLAT, "migrate", source, dest, "--workers", 2])
+    recorded = [sys.executable, "-m", "benchmarks.task_times", task_times]
+    measured = measure([*recorded, "migrate", source, dest, "--workers", _WORKERS])
     shutil.rmtree(dest)
-    return measured
+    all_busy = seconds_with_tasks_out(task_times, at_least=_WORKERS)
+    any_busy = seconds_with_tasks_out(task_times, at_least=1)
+    return [
+        label,
+        f"{len(parquet_files(source)):,}",
+        f"{parquet_size(source) / 1e6:,.0f}",
+        f"{measured.seconds:.1f}",
+        f"{measured.peak / MIB:,.0f}",
+        f"{1 - all_busy / measured.seconds:.1%}",
+        f"{1 - any_busy / measured.seconds:.1%}",
+    ]
 
 
-def _row(name: str, source: Path, measured: Measured, growth: str = "") -> list[str]:
-    parts = sum(file.is_file() for file in source.rglob("*.parquet"))
-    size, peak = parquet_size(source) / 1e6, measured.peak / MIB
-    return [name, f"{parts:,}", f"{size:,.0f}", f"{measured.seconds:.1f}", growth, f"{peak:,.0f}"]
+def _rows(options: BenchmarkOptions) -> Iterator[list[str]]:
+    for name in options.chosen(_WORKLOADS):
+        yield _migrate(f"`{name}`", options.source(name), options.work)
+        yield _migrate(f"`{name}`, scale 10", options.source(name, 10), options.work)
+    if options.chosen([_ONE_ROW_GROUP]):
+        source = options.source(_ONE_ROW_GROUP, makers={_ONE_ROW_GROUP: one_row_group})
+        yield _migrate("One row group", source, options.work)
 
 
-def run(work: Path) -> None:
-    rows = []
-    for name in ("shards", "census"):
-        small, large = (generate(work, name, scale) for scale in (1, 10))
-        once, tenfold = _migrate(small, work), _migrate(large, work)
-        growth = f"{tenfold.seconds / once.seconds:.1f}x"
-        rows += [_row(name, small, once), _row(f"{name}, scale 10", large, tenfold, growth)]
-    source = generate(work, "one_row_group", makers={"one_row_group": one_row_group})
-    rows.append(_row("one row group", source, _migrate(source, work)))
-    print_table(["Two workers", "Parts", "MB", "Seconds", "Against scale 1", "Peak MiB"], rows)
+def run(options: BenchmarkOptions) -> None:
+    """The serial share is that of the whole process's time with fewer tasks out than workers."""
+    header = ["Two workers", "Parts", "MB", "Seconds", "Peak MiB", "Serial share", "No task out"]
+    print_table(header, _rows(options))

@@ -12,10 +12,11 @@ import pyarrow.compute as pc
 
 from benchmarks import peers
 from benchmarks import workloads as w
-from benchmarks.workloads import Rng
+from benchmarks.workloads import Maker, Rng
 
-Maker = Callable[[Path, float, Rng], None]
 Values = Callable[[int, Rng], pa.Array]
+
+_PARTS = 8
 
 
 def _joined(*pieces: str | pa.Array | np.ndarray) -> pa.Array:
@@ -38,7 +39,7 @@ def _maps(
     def part(number: int, count: int, rng: Rng) -> pa.Table:
         columns = {"id": pa.array(np.arange(number * count, (number + 1) * count))}
         for n in range(maps):
-            size = width + (late_key and number == 7)
+            size = width + 1 if late_key and number == _PARTS - 1 else width
             names = pa.array(np.arange(size) * 7) if integer_keys else w.words("k", size)
             present = rng.random((count, size)) >= missing
             keys = names.take(present.nonzero()[1])
@@ -47,7 +48,7 @@ def _maps(
         return pa.table(columns)
 
     def make(dest: Path, scale: float, rng: Rng) -> None:
-        parts = (part(number, round(rows * scale), rng) for number in range(8))
+        parts = (part(number, round(rows * scale), rng) for number in range(_PARTS))
         w.write_dataset(dest / "shape.parquet", parts, rng)
 
     return make
@@ -67,8 +68,8 @@ def _long_strings(size: int, rng: Rng) -> pa.Array:
 
 def _parts(make: Callable[[np.ndarray, Rng], dict[str, pa.Array]], rows: int) -> Maker:
     def write(dest: Path, scale: float, rng: Rng) -> None:
-        ids = np.arange(8 * round(rows * scale)).reshape(8, -1)
-        parts = (pa.table({"id": own, **make(own, rng)}) for own in ids)
+        ids = np.arange(_PARTS * round(rows * scale)).reshape(_PARTS, -1)
+        parts = (pa.table({"id": part_ids, **make(part_ids, rng)}) for part_ids in ids)
         w.write_dataset(dest / "shape.parquet", parts, rng)
 
     return write
@@ -83,8 +84,9 @@ def _id_keys(ids: np.ndarray, rng: Rng) -> dict[str, pa.Array]:
 def _json_text(ids: np.ndarray, rng: Rng) -> dict[str, pa.Array]:
     pieces: list[str | np.ndarray] = []
     for n, (key, kind) in enumerate(peers.JSON_KEYS.items()):
-        quote = '"' * (kind is str)
-        pieces += f'{"," if n else "{"}"{key}":{quote}', rng.integers(0, 5000, len(ids)), quote
+        opening = "," if n else "{"
+        quote = '"' if kind is str else ""
+        pieces += [f'{opening}"{key}":{quote}', rng.integers(0, 5000, len(ids)), quote]
     return {peers.JSON_COLUMN: _joined(*pieces, "}")}
 
 
@@ -102,7 +104,8 @@ def _hive(days: int, rows: int, maps: int, keys: int) -> Maker:
         widths = w.map_widths(maps, keys, rng)
         for day in range(round(days * scale)):
             part = w.census_part(day * rows, rows, widths, rng)
-            w.write_dataset(folder := dest / f"shape.parquet/day={day}", [part], rng)
+            folder = dest / f"shape.parquet/day={day}"
+            w.write_dataset(folder, [part], rng)
             (folder / "_SUCCESS").rename(folder.parent / "_SUCCESS")
 
     return make

@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import shutil
 import timeit
-from pathlib import Path
 
 import mapflat
 from benchmarks.measure import print_table
-from benchmarks.workloads import generate
+from benchmarks.options import BenchmarkOptions
 from mapflat.duck import connect, quote_text
 from mapflat.flatten.columns import FlatTable
 from mapflat.output.flat_dataset import FlatDataset
 from mapflat.storage import locate
 
 _WORKLOADS = ("census", "events", "nested")
-_REPEATS = 3
 
 
 def _first_lookup(table: FlatTable) -> tuple[str, str]:
@@ -29,8 +27,9 @@ def _first_lookup(table: FlatTable) -> tuple[str, str]:
     raise ValueError("the workload has no map or list")
 
 
-def _row(work: Path, workload: str, scale: float) -> list[str]:
-    source, dest = generate(work, workload, scale), work / "views"
+def _row(options: BenchmarkOptions, workload: str) -> list[str]:
+    source = options.source(workload)
+    dest = options.work / "views"
     shutil.rmtree(dest, ignore_errors=True)
     (outcome,) = mapflat.migrate(source, dest)
     lookup, column = _first_lookup(FlatDataset(locate(dest / outcome.name)).column_map.table)
@@ -45,7 +44,8 @@ def _row(work: Path, workload: str, scale: float) -> list[str]:
             duck.execute(view.sql)
 
         def seconds(query: str) -> float:
-            return min(timeit.repeat(lambda: duck.sql(query).fetchall(), number=1, repeat=_REPEATS))
+            times = timeit.repeat(lambda: duck.sql(query).fetchall(), number=1, repeat=options.runs)
+            return min(times)
 
         if len({duck.sql(query).fetchall()[0] for query in queries}) > 1:
             raise RuntimeError(f"the answers for {workload} differ")
@@ -54,8 +54,8 @@ def _row(work: Path, workload: str, scale: float) -> list[str]:
     return [workload, f"`{lookup}`", *times]
 
 
-def run(work: Path, scale: float = 1.0) -> None:
+def run(options: BenchmarkOptions) -> None:
     print_table(
         ["Workload", "Query", "Nested source", "View", "Flat column"],
-        [_row(work, workload, scale) for workload in _WORKLOADS],
+        (_row(options, workload) for workload in options.chosen(_WORKLOADS)),
     )
