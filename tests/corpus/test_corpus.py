@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from mapflat.operations.migrate import migrate
 from mapflat.operations.verify import verify
 from tests.support import reference
 from tests.support.lake import Lake, comparable, read, rows_of
@@ -18,6 +19,8 @@ from tests.support.source_tables import delta_rows
 
 CORPUS = Path(__file__).resolve().parents[3] / "shared" / "corpus"
 FOLDERS = ["delta-rs/*", "fastparquet/evo", "fastparquet/spark-date-empty-rg.parq"]
+# Its files are Iceberg's, and the metadata that would say which are live is not in the corpus.
+VOUCHED_FOR = 'datasets."fastparquet/evo".layout = "parts"'
 
 NO_ZONE = "depends on the writer's time zone"
 REFUSED = {
@@ -70,7 +73,7 @@ def corpus(tmp_path_factory):
         pytest.skip("../shared/corpus is absent")
     lake = Lake(tmp_path_factory.mktemp("corpus"))
     lake.source = CORPUS
-    lake.outcomes = lake.run()
+    lake.outcomes = lake.run(VOUCHED_FOR)
     return lake
 
 
@@ -173,8 +176,15 @@ def test_refusal(corpus, name):
     assert not corpus.files(name)
 
 
+def test_iceberg_data_without_metadata_is_refused_unless_vouched_for(corpus, tmp_path):
+    (outcome,) = migrate(corpus.source, tmp_path, select="fastparquet/evo")
+    assert outcome.status == "refused"
+    assert "Iceberg table without its metadata" in outcome.message
+    assert 'set layout = "parts"' in outcome.message
+
+
 def test_all_that_migrated_verifies(corpus):
-    verdicts = verify(corpus.source, corpus.dest, corpus.config())
+    verdicts = verify(corpus.source, corpus.dest, corpus.config(VOUCHED_FOR))
     assert {v.name: v.message for v in verdicts if v.name in MIGRATED and not v.ok} == {}
     assert {v.name for v in verdicts if v.status == "missing"} == set(REFUSED)
     found = {Path(v.name).name: [each.column for each in v.substitutes] for v in verdicts}

@@ -261,6 +261,12 @@ def test_a_table_format_is_refused_by_name(lake, kind, paths):
     assert "dead rows" in published_faults(datasets.values(), {inside: ["id"]})[inside]
 
 
+def test_two_iceberg_writes_of_one_row_each_are_refused(lake):
+    for write, price in ((A, 10), (B, 12)):  # an update, which superseded the first file
+        lake.write_file(f"t/00000-0-{write}.parquet", pa.table({"id": [1], "price": [price]}))
+    assert 'If every file is live, set layout = "parts"' in grouped(lake)["t"]
+
+
 def test_the_user_may_vouch_for_iceberg_data_files(lake):
     put(lake, f"data/00000-0-{A}.parquet", f"data/00000-0-{B}.parquet")
     assert grouped(lake, 'datasets.data.layout = "parts"') == {"data": 2}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from mapflat.errors import MapflatError
-from mapflat.sources.folder import schemas, table_formats
+from mapflat.sources.folder import table_formats
 from mapflat.sources.folder.claims import Claims
 from mapflat.sources.folder.contents import Contents
 from mapflat.sources.folder.tree import broken_link, join
@@ -64,16 +64,15 @@ def _in_data_folder(path: str) -> bool:
 
 
 def _are_iceberg_data(contents: Contents, parts: list[SourcePart]) -> bool:
-    """Whether the parts are an Iceberg table's own files, rather than a few copied out of one."""
+    """Whether the parts are an Iceberg table's own files, rather than a copy of one write."""
     writes: dict[str, SourcePart] = {}
     for part in parts:
         if write := table_formats.iceberg_write(part.path.rpartition("/")[2]):
             writes[write] = part
     if not writes:
         return False
-    folder = contents.top.location
-    one_of_each = list(writes.values())
-    if "/" in one_of_each[0].path or _in_data_folder((folder / one_of_each[0].path).path):
+    if len(writes) > 1:  # a later write may have superseded the rows of an earlier one
         return True
-    # Elsewhere, one write has superseded nothing, and single inserted rows were not rewritten.
-    return len(writes) > 1 and not schemas.have_one_row_each(folder, parts)
+    (part,) = writes.values()
+    is_partitioned = "/" in part.path
+    return is_partitioned or _in_data_folder((contents.top.location / part.path).path)

@@ -40,18 +40,6 @@ def agreement(folder: Location, parts: Sequence[Entry]) -> Agreement:
     return Agreement.SOME if any(alike) else Agreement.NONE
 
 
-def have_one_row_each(folder: Location, parts: Sequence[Entry]) -> bool:
-    """Whether the parts are few, and none of them has a second row."""
-    from mapflat.parquet.wire import FileOutline
-
-    if len(parts) > _FOOTERS_READ:
-        return False
-    try:
-        return all(footer.decode(FileOutline).num_rows <= 1 for footer in _sample(folder, parts))
-    except RefusedError:
-        return False
-
-
 def _sample(folder: Location, parts: Sequence[Entry]) -> list[Footer]:
     """The footers of a few parts, evenly spread from the first to the last."""
     # Imported here, since most lakes are listed without reading a footer.
