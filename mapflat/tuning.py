@@ -55,5 +55,26 @@ class Tuning(Struct, frozen=True, kw_only=True, omit_defaults=True):
     # What a value takes with its row number, while it waits for its batch.
     memory_per_sparse_value: int = 48
 
+    # The pause doubles after each attempt, so a store may be down for about 20 seconds.
+    request_attempts: int = 9
+    first_pause_seconds: float = 0.1
+    # A larger object is copied in parts of this size, each a request that can be tried again.
+    server_copy_size: int = 128 << 20
+    # A lease outlasts several renewals that fail, and a holder that stalls for a while.
+    lease_renewal_seconds: float = 5
+    lease_expiry_seconds: float = 60
+    lease_poll_seconds: float = 0.5
+    # In a long run, a dataset whose listing is older than this is listed again on its turn.
+    listing_lifetime_seconds: float = 30
+
+    # For the sensor, a writer that leaves no marker is done once its parts are still for this long.
+    quiet_seconds: float = 30
+    # The pause before each further run, after a failure that may pass.
+    retry_seconds: tuple[float, ...] = (60, 600, 3600)
+    # A touched file is told from a rewritten one by reading it. More than this is left to a run.
+    most_read_by_sensor: int = 256 << 20
+    # A tick looks at so many datasets side by side, and at the clock in between.
+    datasets_per_sensor_batch: int = 64
+
 
 DEFAULT_TUNING = Tuning()

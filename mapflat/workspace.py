@@ -30,8 +30,8 @@ Select = str | Sequence[str]
 
 
 def open_store(dest: Where | Location, config: Config) -> Store:
-    state = locate(config.state, config.storage.state) if config.state else None
-    place = dest if isinstance(dest, Location) else locate(dest, config.storage.dest)
+    state = locate(config.state, config.storage.state, config.tuning) if config.state else None
+    place = dest if isinstance(dest, Location) else locate(dest, config.storage.dest, config.tuning)
     return Store(place, state, config.catalogs)
 
 
@@ -92,7 +92,7 @@ class Workspace:
         cls, source: Where, dest: Where, config: ConfigLike = None, select: Select = ()
     ) -> Workspace:
         config = as_config(config)
-        place = locate(source, config.storage.source)
+        place = locate(source, config.storage.source, config.tuning)
         opened = cls(place, open_store(dest, config), config, globs_of(select))
         if opened.store.dest.stat():
             raise UsageError(f"DEST {opened.store.dest.url} is a file", "Name a folder.")

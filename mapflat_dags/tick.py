@@ -28,7 +28,6 @@ from mapflat_dags.shown import Shown
 
 T = TypeVar("T")
 
-_BATCH = 64
 _NAMED_IN_SUMMARY = 5
 _UP_TO_DATE = "up to date"
 _WITHOUT_RUN = {
@@ -72,6 +71,8 @@ class Tick:
         self._instance = instance
         self._log = log
         self._limits = limits
+        self._tuning = workspace.config.tuning
+        self._batch_size = self._tuning.datasets_per_sensor_batch
         self._launch_runs = launch_runs
         self._started = time.monotonic()
         # Read first: a run that is not among these has already left its events and its state.
@@ -90,10 +91,10 @@ class Tick:
         listed: set[str] = set()
         stopped_at = ""
         store = self._workspace.store
-        for batch in _batches(self._scan(cursor.after)):
+        for batch in _batches(self._scan(cursor.after), self._batch_size):
             self._visit(list(store.root.concurrently(partial(sight, self._workspace), batch)))
             listed.update(dataset.name for dataset in batch)
-            if len(batch) == _BATCH and self._has_lasted(self._limits.scan_seconds):
+            if len(batch) == self._batch_size and self._has_lasted(self._limits.scan_seconds):
                 stopped_at = batch[-1].name
                 self._remarks.append(f"The scan goes on after {stopped_at}.")
                 break
@@ -161,7 +162,7 @@ class Tick:
                 self._disappearances[name] = disappearance
             self._to_show.append(seen)
             if seen.is_due:
-                wait = readiness.wait_for_lake(seen, disappearance, now)
+                wait = readiness.wait_for_lake(seen, disappearance, now, self._tuning)
                 self._names[wait or self._launch(seen, now)].append(name)
             else:
                 self._names[_WITHOUT_RUN[seen.line.status]].append(name)
@@ -177,7 +178,9 @@ class Tick:
         if runs >= self._limits.runs_in_flight:
             return "waiting for room in the queue"
         earlier = self._runs.earlier(seen)
-        if wait := readiness.wait_for_runs(list(map(launching.as_past_run, earlier)), now):
+        if wait := readiness.wait_for_runs(
+            list(map(launching.as_past_run, earlier)), now, self._tuning
+        ):
             return wait
         # A second try is alone, in case this dataset is what killed the first.
         if seen.is_small and not earlier:
@@ -200,7 +203,7 @@ class Tick:
         # Dagster itself shows these as in progress.
         launched = {request.partition_key for request in self._requests}
         done = 0
-        for batch in _batches(self._to_show):
+        for batch in _batches(self._to_show, self._batch_size):
             for seen in batch:
                 if seen.name in launched:
                     display.show_source_if_changed(seen, self._shown, events)
@@ -236,9 +239,9 @@ def _counted_and_named(what: str, names: list[str]) -> str:
     return f"{len(names):,} {what} ({', '.join(names[:_NAMED_IN_SUMMARY])}{more})"
 
 
-def _batches(items: Iterable[T]) -> Iterator[list[T]]:
+def _batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
     rest = iter(items)
-    while batch := list(itertools.islice(rest, _BATCH)):
+    while batch := list(itertools.islice(rest, size)):
         yield batch
 
 

@@ -22,9 +22,6 @@ from mapflat.sources.snapshot import Dataset, Skipped
 from mapflat.storage import LocalLocation, Location
 from mapflat.workspace import Select, Where, Workspace
 
-# In a long run, a dataset is listed again when its turn comes.
-_LISTING_SECONDS = 30
-
 
 class Observer:
     """Told of a run as it goes, from any thread. Override what is of interest."""
@@ -204,7 +201,7 @@ class _Run:
 
         if runner.is_worker:
             _require_visible(self.shared)
-        if time.time() - self.listed > _LISTING_SECONDS:
+        if time.time() - self.listed > self.workspace.config.tuning.listing_lifetime_seconds:
             dataset = self.workspace.find(dataset.name) or dataset
         flush = not (runner.is_worker and self.has_own_workers)
         with open_migration(

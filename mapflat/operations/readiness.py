@@ -14,14 +14,10 @@ from mapflat.ledger.store import Store
 from mapflat.operations.watch import Sighting
 from mapflat.sources.snapshot import Dataset
 from mapflat.storage import LocalLocation
+from mapflat.tuning import Tuning
 
 # Why a dataset that is due gets no run now.
 Wait = Literal["in flight", "being written", "failed", "terminated", "to be tried again"]
-
-# A writer that leaves no marker counts as done once its parts have been still for this long.
-QUIET_SECONDS = 30
-# The pause before each further try, after a failure that may pass.
-RETRY_SECONDS = (60, 600, 3600)
 
 
 class Disappearance(Struct, frozen=True, array_like=True):
@@ -50,24 +46,26 @@ def disappearance_of(
     return Disappearance(seen.disappearance, now)
 
 
-def wait_for_lake(seen: Sighting, disappearance: Disappearance | None, now: float) -> Wait | None:
+def wait_for_lake(
+    seen: Sighting, disappearance: Disappearance | None, now: float, tuning: Tuning
+) -> Wait | None:
     """The reason to wait that the source and the ledger give."""
     # Half an overwrite looks like an expiry. Recorded as one, the other half would be refused.
-    if disappearance and now - disappearance.since < QUIET_SECONDS:
+    if disappearance and now - disappearance.since < tuning.quiet_seconds:
         return "being written"
-    if _is_being_written(seen.dataset, now):
+    if _is_being_written(seen.dataset, now, tuning):
         return "being written"
     failure = seen.state.failure
     would_fail_again = failure and failure.inputs == seen.assessment.attempt_inputs
     if failure and would_fail_again and seen.line.status == "failed":
         if not failure.transient:
             return "failed"
-        if wait := _pause(failure.attempts, now - failure.time.timestamp()):
+        if wait := _pause(failure.attempts, now - failure.time.timestamp(), tuning):
             return wait
     return "in flight" if _is_locked(seen.assessment.store, seen.name) else None
 
 
-def wait_for_runs(newest_first: Sequence[PastRun], now: float) -> Wait | None:
+def wait_for_runs(newest_first: Sequence[PastRun], now: float, tuning: Tuning) -> Wait | None:
     """The reason to wait that earlier runs for the same change give."""
     if not newest_first:
         return None
@@ -75,7 +73,7 @@ def wait_for_runs(newest_first: Sequence[PastRun], now: float) -> Wait | None:
     if last.ending == "terminated":
         return "terminated"
     failures = list(itertools.takewhile(lambda run: run.ending == "failed", newest_first))
-    return _pause(max(len(failures), 1), now - last.time)
+    return _pause(max(len(failures), 1), now - last.time, tuning)
 
 
 def require_settled(seen: Sighting, settled: str) -> None:
@@ -90,13 +88,13 @@ def require_settled(seen: Sighting, settled: str) -> None:
         )
 
 
-def _pause(attempts: int, seconds_since: float) -> Wait | None:
-    if attempts > len(RETRY_SECONDS):
+def _pause(attempts: int, seconds_since: float, tuning: Tuning) -> Wait | None:
+    if attempts > len(tuning.retry_seconds):
         return "failed"
-    return "to be tried again" if seconds_since < RETRY_SECONDS[attempts - 1] else None
+    return "to be tried again" if seconds_since < tuning.retry_seconds[attempts - 1] else None
 
 
-def _is_being_written(dataset: Dataset, now: float) -> bool:
+def _is_being_written(dataset: Dataset, now: float, tuning: Tuning) -> bool:
     """Whether a young part has no later `_SUCCESS` in its folder or one above it."""
     if isinstance(dataset.problem, NotReadyError):
         return True
@@ -104,7 +102,7 @@ def _is_being_written(dataset: Dataset, now: float) -> bool:
         return False
     newest_by_folder: dict[str, float] = {}
     for part in dataset.parts:
-        if abs(now - part.modified) < QUIET_SECONDS:  # a date far ahead is a wrong clock
+        if abs(now - part.modified) < tuning.quiet_seconds:  # a date far ahead is a wrong clock
             folder = part.path.rpartition("/")[0]
             newest_by_folder[folder] = max(part.modified, newest_by_folder.get(folder, 0))
     if dataset.is_file:

@@ -18,9 +18,6 @@ from mapflat.outcome import explain
 from mapflat.sources.snapshot import Dataset
 from mapflat.workspace import Workspace
 
-# A touched file is told from a rewritten one by reading it. More than this is left to a run.
-_MOST_BYTES_READ = 256 << 20
-
 
 @dataclass(frozen=True)
 class Sighting:
@@ -100,7 +97,7 @@ def sight(workspace: Workspace, dataset: Dataset) -> Sighting:
         is_due = not needs_no_run(by_listing) and _has_work(by_listing)
         if not by_listing.why_due:
             return Sighting.of(by_listing, is_due=is_due)
-        if _bytes_in_doubt(by_listing) > _MOST_BYTES_READ:
+        if _bytes_in_doubt(by_listing) > workspace.config.tuning.most_read_by_sensor:
             return Sighting(by_listing, _status_in_doubt(by_listing), is_due)
         return Sighting.of(replace(by_listing, read_files=True), is_due=is_due)
     except (MapflatError, OSError) as error:

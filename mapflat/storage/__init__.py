@@ -9,11 +9,16 @@ from typing import Any
 from mapflat.errors import UsageError
 from mapflat.storage.local import LocalLocation
 from mapflat.storage.location import Entry, Listing, Location, StoreError, Writable
+from mapflat.tuning import DEFAULT_TUNING, Tuning
 
 __all__ = ["Entry", "Listing", "LocalLocation", "Location", "StoreError", "Writable", "locate"]
 
 
-def locate(url: str | os.PathLike[str], options: Mapping[str, Any] | None = None) -> Location:
+def locate(
+    url: str | os.PathLike[str],
+    options: Mapping[str, Any] | None = None,
+    tuning: Tuning = DEFAULT_TUNING,
+) -> Location:
     """The place that a local path or an fsspec URL names. It is literal, never a glob."""
     text = os.fspath(url).removeprefix("file://").removeprefix("local://")
     if not text:  # most likely an unset variable, which must not mean the current folder
@@ -24,7 +29,7 @@ def locate(url: str | os.PathLike[str], options: Mapping[str, Any] | None = None
     if text.startswith(("s3://", "s3a://")):
         from mapflat.storage.s3 import S3Location
 
-        return S3Location.parse(text, options or {})
+        return S3Location.parse(text, options or {}, tuning)
     from mapflat.storage.remote import RemoteLocation
 
-    return RemoteLocation.parse(text, options or {})
+    return RemoteLocation.parse(text, options or {}, tuning)

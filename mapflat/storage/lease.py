@@ -22,10 +22,6 @@ from mapflat.storage.retries import until
 if TYPE_CHECKING:
     from mapflat.storage.remote import RemoteLocation
 
-RENEW_SECONDS = 5.0
-EXPIRY_SECONDS = 60.0
-POLL_SECONDS = 0.5
-
 
 class _Holder(msgspec.Struct, frozen=True):
     machine: str = ""
@@ -76,9 +72,12 @@ def _acquire(folder: RemoteLocation, me: _Holder, waiting: Callable[[], None]) -
             # Silence is timed on our own clock, so the machines' clocks need not agree.
             if (number, holder) != seen:
                 seen, since = (number, holder), time.monotonic()
-            if not holder.is_gone() and time.monotonic() - since < EXPIRY_SECONDS:
+            if (
+                not holder.is_gone()
+                and time.monotonic() - since < folder.tuning.lease_expiry_seconds
+            ):
                 waiting()
-                time.sleep(POLL_SECONDS)
+                time.sleep(folder.tuning.lease_poll_seconds)
                 continue
         with suppress(FileExistsError):  # another process was quicker
             (folder / str(number + 1)).write_new(msgspec.json.encode(me))
@@ -103,15 +102,15 @@ def lease(folder: RemoteLocation, waiting: Callable[[], None]) -> Iterator[Calla
         renewed = sent
 
     def renew() -> None:
-        while not done.wait(RENEW_SECONDS):
+        while not done.wait(folder.tuning.lease_renewal_seconds):
             with suppress(OSError):  # the next beat makes up for it
                 announce()
 
     def still_held() -> bool:
         # After a long silence, another process may be just about to take the next number.
-        if time.monotonic() - renewed > EXPIRY_SECONDS / 2:
+        if time.monotonic() - renewed > folder.tuning.lease_expiry_seconds / 2:
             announce()
-            time.sleep(2 * POLL_SECONDS)
+            time.sleep(2 * folder.tuning.lease_poll_seconds)
         return _numbers(folder)[-1:] == [number]
 
     renewer = threading.Thread(target=until(done, renew), daemon=True)

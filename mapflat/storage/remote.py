@@ -27,6 +27,7 @@ from mapflat.storage.location import (
 from mapflat.storage.retries import until
 from mapflat.storage.secrets import without_secrets
 from mapflat.text import redacted
+from mapflat.tuning import Tuning
 
 REQUESTS_IN_FLIGHT = 32
 _RESULTS_AHEAD = 4 * REQUESTS_IN_FLIGHT
@@ -45,20 +46,23 @@ def entry_of(path: str, info: Mapping[str, Any]) -> Entry:
 
 
 class RemoteLocation(Location):
-    def __init__(self, protocol: str, path: str, options: Mapping[str, Any]) -> None:
+    def __init__(
+        self, protocol: str, path: str, options: Mapping[str, Any], tuning: Tuning
+    ) -> None:
         self.protocol = protocol
         self.path = path
+        self.tuning = tuning
         self._options = options
 
     @classmethod
-    def parse(cls, url: str, options: Mapping[str, Any]) -> Self:
+    def parse(cls, url: str, options: Mapping[str, Any], tuning: Tuning) -> Self:
         protocol = url.partition("://")[0]
         try:
             kind = fsspec.get_filesystem_class(protocol)
         except (ValueError, ImportError) as error:
             raise UsageError(f"cannot reach {protocol}:// URLs: {error}") from None
         options = {**kind._get_kwargs_from_urls(url), **options, "use_listings_cache": False}
-        return cls(protocol, kind._strip_protocol(url).rstrip("/"), options)
+        return cls(protocol, kind._strip_protocol(url).rstrip("/"), options, tuning)
 
     @property
     def fs(self) -> Any:
@@ -69,7 +73,7 @@ class RemoteLocation(Location):
         return self._options
 
     def _at(self, path: str) -> Self:
-        return type(self)(self.protocol, path, self._options)
+        return type(self)(self.protocol, path, self._options, self.tuning)
 
     @property
     def url(self) -> str:

@@ -10,10 +10,9 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import TypeVar
 
-R = TypeVar("R")
+from mapflat.tuning import Tuning
 
-ATTEMPTS = 9
-FIRST_PAUSE = 0.1  # doubled after each attempt
+R = TypeVar("R")
 
 _STOPS: ContextVar[tuple[threading.Event, ...]] = ContextVar("stops", default=())
 
@@ -32,14 +31,16 @@ def until(stop: threading.Event, action: Callable[..., R]) -> Callable[..., R]:
     return stoppable
 
 
-def retried(request: Callable[[], R], is_transient: Callable[[Exception], bool]) -> R:
+def retried(
+    request: Callable[[], R], is_transient: Callable[[Exception], bool], tuning: Tuning
+) -> R:
     # Tidying up after Ctrl-C must not wait for a store that is down.
     interrupted = not isinstance(sys.exception(), Exception | GeneratorExit | None)
-    for attempt in range(0 if interrupted else ATTEMPTS - 1):
+    for attempt in range(0 if interrupted else tuning.request_attempts - 1):
         try:
             return request()
         except Exception as error:
-            seconds = FIRST_PAUSE * 2**attempt * random.uniform(0.5, 1)
+            seconds = tuning.first_pause_seconds * 2**attempt * random.uniform(0.5, 1)
             if not is_transient(error) or not _pause(seconds):
                 raise
     return request()

@@ -22,9 +22,9 @@ from mapflat.errors import UsageError
 from mapflat.storage.location import Entry, Listing, Location, R, StoreError, Writable
 from mapflat.storage.remote import REQUESTS_IN_FLIGHT, RemoteLocation, entry_of
 from mapflat.storage.retries import retried, until
+from mapflat.tuning import Tuning
 
 UPLOAD_BLOCK = 8 << 20
-SERVER_COPY_BLOCK = 128 << 20
 _BLOCKS_IN_FLIGHT = 3
 
 _TRANSIENT_ERRORS = (
@@ -84,23 +84,23 @@ def _is_transient(error: Exception) -> bool:
 
 class S3Location(RemoteLocation):
     @classmethod
-    def parse(cls, url: str, options: Mapping[str, Any]) -> Self:
+    def parse(cls, url: str, options: Mapping[str, Any], tuning: Tuning) -> Self:
         path = url.partition("://")[2].strip("/")
         if not path or {":", "@"} & set(path.partition("/")[0]):
             raise UsageError(
                 "an S3 URL has the form s3://BUCKET/PATH",
                 "Credentials and endpoints go in the environment, or under [storage.source].",
             )
-        return cls("s3", path, {**options, "use_listings_cache": False})
+        return cls("s3", path, {**options, "use_listings_cache": False}, tuning)
 
     @property
     def _client(self) -> Any:
-        tuning = {
+        defaults = {
             "max_pool_connections": 2 * REQUESTS_IN_FLIGHT,
             "read_timeout": 60,
             "retries": {"total_max_attempts": 1},
         }
-        config = tuning | self._options.get("config_kwargs", {})
+        config = defaults | self._options.get("config_kwargs", {})
         return _Client(**{**self._options, "config_kwargs": config})
 
     @property
@@ -117,7 +117,7 @@ class S3Location(RemoteLocation):
 
     def _request(self, send: Callable[[], R]) -> R:
         try:
-            return retried(send, _is_transient)
+            return retried(send, _is_transient, self.tuning)
         except boto.NoCredentialsError:
             raise UsageError(
                 f"there are no credentials for {self.url}",
@@ -214,12 +214,13 @@ class S3Location(RemoteLocation):
         if (entry := self.stat()) is None:
             raise FileNotFoundError(f"{self.url} is missing")
         source = {"Bucket": self._bucket, "Key": self._key}
-        if entry.size <= SERVER_COPY_BLOCK:
+        block_size = self.tuning.server_copy_size
+        if entry.size <= block_size:
             target._call("copy_object", Key=target._key, CopySource=source)
             return None
         with _Upload(target) as upload:
-            for start in range(0, entry.size, SERVER_COPY_BLOCK):
-                span = f"bytes={start}-{min(start + SERVER_COPY_BLOCK, entry.size) - 1}"
+            for start in range(0, entry.size, block_size):
+                span = f"bytes={start}-{min(start + block_size, entry.size) - 1}"
                 upload.add("upload_part_copy", CopySource=source, CopySourceRange=span)
         return None
 

@@ -11,7 +11,6 @@ import pytest
 
 import mapflat
 from mapflat.errors import MapflatError, UsageError
-from mapflat.operations import readiness
 from mapflat_dags.tick import Limits
 from tests.support.dags import CHECKS, STAGES, Site
 from tests.support.lake import maps
@@ -167,8 +166,8 @@ def play(lake, instance, seed):
 
 
 @pytest.fixture(autouse=True)
-def no_settling(monkeypatch):
-    monkeypatch.setattr(readiness, "QUIET_SECONDS", 0)
+def no_settling(lake):
+    lake.tune(quiet_seconds=0)
 
 
 @pytest.mark.parametrize("seed", SEEDS)

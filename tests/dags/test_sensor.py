@@ -9,7 +9,6 @@ import pytest
 
 import mapflat
 import mapflat.pipeline.run
-from mapflat.operations import readiness, watch
 from mapflat.workspace import Workspace
 from mapflat_dags import tick
 from mapflat_dags.serve import fail_abandoned_runs
@@ -28,13 +27,13 @@ def site(lake):
 
 
 @pytest.fixture
-def no_pauses(monkeypatch):
-    monkeypatch.setattr(readiness, "RETRY_SECONDS", (0, 0))
+def no_pauses(lake):
+    lake.tune(retry_seconds=(0, 0))
 
 
 @pytest.fixture
-def no_settling(monkeypatch):
-    monkeypatch.setattr(readiness, "QUIET_SECONDS", 0)
+def no_settling(lake):
+    lake.tune(quiet_seconds=0)
 
 
 def partitions(site):
@@ -88,8 +87,8 @@ def test_it_waits_for_a_job_to_commit(site, lake):
 
 
 @pytest.mark.parametrize("age", [3600, -3600])
-def test_without_a_marker_it_waits_for_the_parts_to_be_still(site, lake, monkeypatch, age):
-    monkeypatch.setattr(readiness, "QUIET_SECONDS", 600)
+def test_without_a_marker_it_waits_for_the_parts_to_be_still(site, lake, age):
+    lake.tune(quiet_seconds=600)
     file = lake.write_file("orders.parquet", A)
     assert site.requested() == []
     os.utime(file, (time.time() - age,) * 2)
@@ -131,10 +130,10 @@ def test_an_outage_is_tried_again_after_a_pause_but_not_for_ever(site, lake, mon
 
     lake.write(A)
     monkeypatch.setattr(mapflat.pipeline.run, "admit_and_discover", outage)
-    monkeypatch.setattr(readiness, "RETRY_SECONDS", (600, 600))
+    lake.tune(retry_seconds=(600, 600))
     assert site.follow() == {"d": False}
     assert site.tick().skip_message == "1 dataset: 1 to be tried again."
-    monkeypatch.setattr(readiness, "RETRY_SECONDS", (0, 0))
+    lake.tune(retry_seconds=(0, 0))
     assert [site.follow() for _ in range(3)] == [{"d": False}, {"d": False}, {}]
 
 
@@ -204,8 +203,8 @@ def test_a_vanished_source_is_recorded_once_and_its_output_kept(site, lake, dele
     assert site.shown("published_dataset")["rows"] == lake.flat().num_rows == 1
 
 
-def test_a_scan_that_outlasts_a_tick_is_resumed(site, lake, monkeypatch):
-    monkeypatch.setattr(tick, "_BATCH", 2)
+def test_a_scan_that_outlasts_a_tick_is_resumed(site, lake):
+    lake.tune(datasets_per_sensor_batch=2)
     site.define(limits=Limits(scan_seconds=0))
     names = ["a/eu", "a/us", "b", "c/x/eu", "d"]
     for name in names:
@@ -216,8 +215,8 @@ def test_a_scan_that_outlasts_a_tick_is_resumed(site, lake, monkeypatch):
     assert sorted(partitions(site)) == sorted(names)
 
 
-def test_events_that_outlast_a_tick_follow_in_the_next(site, lake, monkeypatch):
-    monkeypatch.setattr(tick, "_BATCH", 1)
+def test_events_that_outlast_a_tick_follow_in_the_next(site, lake):
+    lake.tune(datasets_per_sensor_batch=1)
     site.define(limits=Limits(report_seconds=0))
     lake.write(A, name="c")
     lake.write(A)
@@ -277,9 +276,8 @@ def test_an_overwrite_seen_half_way_is_still_one(site, lake):
     shutil.rmtree(lake.source / "d/day=2")
     assert site.tick().skip_message == site.tick().skip_message == "1 dataset: 1 being written."
     write_days(lake, 2, file="again.parquet")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(readiness, "QUIET_SECONDS", 0)
-        assert site.follow() == {"d": True}
+    lake.tune(quiet_seconds=0)
+    assert site.follow() == {"d": True}
     assert lake.flat()["m_a"].to_pylist() == [1, 2]
     assert site.shown("published_dataset")["parts replaced"] == 1
 
@@ -310,7 +308,7 @@ def test_a_disappearance_that_has_settled_is_recorded_once(site, lake, monkeypat
     lake.migrate()
     shutil.rmtree(lake.source / "d/day=1")
     assert site.follow() == {}
-    later = time.time() + readiness.QUIET_SECONDS
+    later = time.time() + lake.tuning.quiet_seconds
     monkeypatch.setattr(tick, "time", SimpleNamespace(time=lambda: later, monotonic=time.monotonic))
     assert [site.follow(), site.follow()] == [{"d": True}, {}]
     assert [entry["outcome"] for entry in site.audit()] == ["published", "expired"]
@@ -344,9 +342,9 @@ def test_a_dataset_without_originals_follows_a_change_of_rules(site, lake):
 @pytest.mark.parametrize("touch", [lambda file: file.chmod(0o600), Path.touch])
 @pytest.mark.parametrize("most_bytes_read", [0, 1 << 20])
 def test_a_touched_part_is_not_refused_and_gets_one_run(
-    site, lake, monkeypatch, no_settling, touch, most_bytes_read
+    site, lake, no_settling, touch, most_bytes_read
 ):
-    monkeypatch.setattr(watch, "_MOST_BYTES_READ", most_bytes_read)
+    lake.tune(most_read_by_sensor=most_bytes_read)
     lake.write(A, B)
     lake.migrate()
     (lake.source / "d/part-00000.parquet").unlink()

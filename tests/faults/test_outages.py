@@ -6,9 +6,11 @@ import random
 
 import pyarrow as pa
 import pytest
+from msgspec.structs import replace
 
-from mapflat.storage import local, retries
+from mapflat.storage import local
 from tests.support.faults import (
+    QUICK_WAITS,
     At,
     audit,
     flat_rows,
@@ -20,17 +22,17 @@ from tests.support.faults import (
     write_folders,
 )
 
-pytestmark = pytest.mark.usefixtures("quick_retries")
 
-
-def test_a_flaky_store_changes_nothing(lake, any_bucket, monkeypatch):
-    monkeypatch.setattr(retries, "ATTEMPTS", 12)
+def test_a_flaky_store_changes_nothing(lake, any_bucket):
+    patient = replace(QUICK_WAITS, request_attempts=12)
     expected = write_folders(lake, [1, 2, 3])
     source, chance = any_bucket.upload(lake.source, "in"), random.Random(0)
     kinds = ["SlowDown", "InternalError", "drop", "lose_answer", "cut_answer", *[None] * 20]
     with any_bucket.proxied() as proxy:
         proxy.fault = lambda request: chance.choice(kinds)
-        assert statuses(run(source, any_bucket.url("out"), any_bucket.toml())) == ["published"]
+        assert statuses(run(source, any_bucket.url("out"), any_bucket.toml(), patient)) == [
+            "published"
+        ]
     assert visible(any_bucket) == expected
 
 

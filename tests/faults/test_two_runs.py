@@ -3,8 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from mapflat.operations import migrate
-from mapflat.storage import lease
+from mapflat.tuning import Tuning
 from tests.support.faults import (
     At,
     audit,
@@ -58,15 +57,13 @@ def test_racing_processes_publish_each_dataset_once(lake, target):
 
 
 @pytest.mark.parametrize("stage", ["convert", "validate", "publish"])
-def test_a_run_that_lost_its_lease_leaves_its_successor_alone(lake, bucket, monkeypatch, stage):
+def test_a_run_that_lost_its_lease_leaves_its_successor_alone(lake, bucket, stage):
     write_folders(lake, [1, 2])
     out, second = bucket.url("out"), []
 
     def taken_over():
-        with monkeypatch.context() as patch:
-            patch.setattr(lease, "EXPIRY_SECONDS", 0)
-            patch.setattr(lease, "POLL_SECONDS", 0)
-            second.extend(run(lake.source, out, bucket.toml()))
+        impatient = Tuning(lease_expiry_seconds=0, lease_poll_seconds=0)
+        second.extend(run(lake.source, out, bucket.toml(), impatient))
         second.append({key: bucket.get(key) for key in bucket.keys("out/d/")})
 
     (first,) = run(lake.source, out, bucket.toml(), observer=At(stage, taken_over))
@@ -76,11 +73,11 @@ def test_a_run_that_lost_its_lease_leaves_its_successor_alone(lake, bucket, monk
     assert statuses(run(lake.source, out, bucket.toml())) == ["unchanged"]
 
 
-def test_a_dataset_that_changes_before_its_turn_is_taken_as_it_is_then(lake, monkeypatch):
-    monkeypatch.setattr(migrate, "_LISTING_SECONDS", -1)
+def test_a_dataset_that_changes_before_its_turn_is_taken_as_it_is_then(lake):
+    tuning = Tuning(listing_lifetime_seconds=-1)
     for name in "ad":
         write_folders(lake, [1], name=name)
     expected = []
     observer = At("publish", lambda: expected.extend(write_folders(lake, [1, 2], version=2)))
-    assert statuses(run(lake.source, lake.dest, observer=observer)) == ["published"] * 2
+    assert statuses(run(lake.source, lake.dest, "", tuning, observer=observer)) == ["published"] * 2
     assert visible(lake.dest) == expected

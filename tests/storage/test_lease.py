@@ -4,20 +4,14 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from msgspec.structs import replace
 
-from mapflat.storage import lease, locate
-from tests.support.faults import die_holding, exit_code, start
-
-pytestmark = pytest.mark.usefixtures("quick_retries")
-
-
-@pytest.fixture(autouse=True)
-def quick_polling(monkeypatch):
-    monkeypatch.setattr(lease, "POLL_SECONDS", 0.01)
+from mapflat.storage import locate
+from tests.support.faults import QUICK_WAITS, die_holding, exit_code, start
 
 
-def lock(bucket, waiting=lambda: None):
-    return locate(bucket.url("lock"), bucket.options).lock(waiting)
+def lock(bucket, waiting=lambda: None, **waits):
+    return locate(bucket.url("lock"), bucket.options, replace(QUICK_WAITS, **waits)).lock(waiting)
 
 
 def test_contenders_never_hold_it_together(any_bucket):
@@ -34,16 +28,16 @@ def test_contenders_never_hold_it_together(any_bucket):
 
 
 @pytest.mark.parametrize("record", [json.dumps({"machine": "other", "pid": 1}), "{half"])
-def test_a_silent_holder_is_waited_for_and_then_replaced(bucket, monkeypatch, record):
+def test_a_silent_holder_is_waited_for_and_then_replaced(bucket, record):
     bucket.put("lock/7", record.encode())
-    with lock(bucket, lambda: monkeypatch.setattr(lease, "EXPIRY_SECONDS", 0)):
-        assert lease.EXPIRY_SECONDS == 0
+    waited = threading.Event()
+    with lock(bucket, waited.set, lease_expiry_seconds=0.1):
+        assert waited.is_set()
         assert bucket.keys("lock/") == ["lock/8"]
 
 
-def test_a_holder_keeps_showing_that_it_lives(bucket, monkeypatch):
-    monkeypatch.setattr(lease, "RENEW_SECONDS", 0.01)
-    with lock(bucket):
+def test_a_holder_keeps_showing_that_it_lives(bucket):
+    with lock(bucket, lease_renewal_seconds=0.01):
         seen = set()
         while len(seen) < 3:
             seen.add(bucket.get("lock/1"))

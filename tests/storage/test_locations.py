@@ -10,8 +10,9 @@ import pytest
 from fsspec.implementations.local import LocalFileSystem
 
 from mapflat.errors import UsageError
-from mapflat.storage import lease, locate
+from mapflat.storage import locate
 from mapflat.storage.ranges import RangeFile
+from tests.support.faults import QUICK_WAITS
 from tests.support.s3 import SERVERS, Bucket
 
 AWKWARD = ["a*", "a?", "a[b]", "ab", "it's", "100%", "%41", "a#b", "a b", "a+b", "表", "данные"]
@@ -34,9 +35,9 @@ fsspec.register_implementation("disk", Disk, clobber=True)
 def root(request, tmp_path):
     urls = {"local": tmp_path, "memory": f"memory://{uuid.uuid4()}", "disk": f"disk://{tmp_path}"}
     if request.param in urls:
-        return locate(urls[request.param]) / "top"
+        return locate(urls[request.param], tuning=QUICK_WAITS) / "top"
     bucket = Bucket(request.param)
-    return locate(bucket.url("top"), bucket.options)
+    return locate(bucket.url("top"), bucket.options, QUICK_WAITS)
 
 
 def paths(entries):
@@ -147,8 +148,7 @@ def test_a_location_can_be_sent_to_a_worker(root):
     assert pickle.loads(pickle.dumps(root / "f")).read() == b"x"
 
 
-def test_a_lock_has_one_holder_at_a_time(root, monkeypatch):
-    monkeypatch.setattr(lease, "POLL_SECONDS", 0.01)
+def test_a_lock_has_one_holder_at_a_time(root):
     events, waiting = [], threading.Event()
 
     def second():

@@ -1,14 +1,18 @@
 import random
+from functools import partial
 from urllib.parse import parse_qs
 
 import pytest
 from botocore.retries import standard
 
 from benchmarks.s3_server import SECRET
+from mapflat import storage
 from mapflat.errors import UsageError
-from mapflat.storage import StoreError, locate, retries, s3
+from mapflat.storage import StoreError, s3
+from mapflat.tuning import Tuning
+from tests.support.faults import QUICK_WAITS
 
-pytestmark = pytest.mark.usefixtures("quick_retries")
+locate = partial(storage.locate, tuning=QUICK_WAITS)
 FAULTS = ["SlowDown", "InternalError", "drop", "lose_answer", "cut_answer"]
 
 
@@ -53,7 +57,7 @@ def test_retries_are_bounded(bucket, fault):
         proxy.fault = lambda request: fault
         locate(bucket.url("f"), bucket.options).read()
     # aiohttp itself sends a request once more on a connection that closes without an answer.
-    assert retries.ATTEMPTS <= len(proxy.requests) <= 2 * retries.ATTEMPTS
+    assert QUICK_WAITS.request_attempts <= len(proxy.requests) <= 2 * QUICK_WAITS.request_attempts
 
 
 @pytest.mark.parametrize(
@@ -115,14 +119,15 @@ def test_an_upload_that_fails_is_aborted(any_bucket):
     assert (any_bucket.keys(), any_bucket.unfinished_uploads()) == ([], [])
 
 
-def test_a_large_copy_stays_on_the_server(any_bucket, monkeypatch):
-    monkeypatch.setattr(s3, "SERVER_COPY_BLOCK", 5 << 20)
+def test_a_large_copy_stays_on_the_server(any_bucket):
+    tuning = Tuning(server_copy_size=5 << 20)
     any_bucket.put("a %41", data := random.Random(1).randbytes(11 << 20))
     with any_bucket.proxied() as proxy:
-        top = locate(any_bucket.url(), any_bucket.options)
+        top = locate(any_bucket.url(), any_bucket.options, tuning=tuning)
         (top / "a %41").copy_to(top / "b")
     assert any_bucket.get("b") == data
     assert not [r for r in proxy.requests if r.method == "GET" and not r.query]
+    assert sum("partNumber" in r.query for r in proxy.requests) == 3
 
 
 def test_deleting_a_folder_aborts_only_its_own_uploads(any_bucket):

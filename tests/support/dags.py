@@ -3,7 +3,10 @@
 import json
 
 import dagster as dg
+from msgspec.structs import replace
 
+from mapflat.config import load_config
+from mapflat.workspace import Workspace
 from mapflat_dags.definitions import build_definitions
 from mapflat_dags.partitions import DATASETS
 from mapflat_dags.resources import LakeResource
@@ -31,7 +34,14 @@ class Site:
         self.config_file.write_text(f"workers = 1\n{toml}")
 
     def define(self, select=(), **options):
-        resource = LakeResource(
+        lake = self.lake
+
+        class TunedLake(LakeResource):
+            def open(self):
+                config = replace(load_config(self.config_file), tuning=lake.tuning)
+                return Workspace.open(self.source, self.dest, config, self.select)
+
+        resource = TunedLake(
             source=str(self.lake.source),
             dest=str(self.lake.dest),
             config_file=str(self.config_file),

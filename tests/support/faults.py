@@ -13,12 +13,13 @@ import tomllib
 import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
-import pytest
+from msgspec.structs import replace
 
 import mapflat
-from mapflat.storage import retries
+from mapflat.tuning import Tuning
 from tests.support.lake import STRING_INT
 
+QUICK_WAITS = Tuning(request_attempts=3, first_pause_seconds=0.001, lease_poll_seconds=0.01)
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(
     [__name__, "mapflat.pipeline.run", "mapflat.storage.s3", "mapflat.table_logs.iceberg"]
@@ -77,9 +78,9 @@ def leftovers(dest):
     return [*working, *dest.rglob("*.tmp"), *versions]
 
 
-def run(source, dest, toml="", **options):
+def run(source, dest, toml="", tuning=QUICK_WAITS, **options):
     config = mapflat.parse_config({"workers": 1, **tomllib.loads(toml)})
-    return mapflat.migrate(source, dest, config, **options)
+    return mapflat.migrate(source, dest, replace(config, tuning=tuning), **options)
 
 
 def statuses(outcomes):
@@ -151,12 +152,6 @@ def has_ended(pid):
         return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return True
-
-
-@pytest.fixture
-def quick_retries(monkeypatch):
-    monkeypatch.setattr(retries, "FIRST_PAUSE", 0.001)
-    monkeypatch.setattr(retries, "ATTEMPTS", 3)
 
 
 def die_holding(lock):
