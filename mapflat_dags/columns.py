@@ -16,7 +16,7 @@ from mapflat.ledger.records import Version
 from mapflat.output.flat_dataset import FlatDataset
 from mapflat.output.flat_file import FlatFile
 from mapflat.output.nesting import nested_fields
-from mapflat.output.segment import read_column
+from mapflat.output.table_files import read_column
 from mapflat.parquet import vector as vec
 from mapflat.parquet.schema import Node
 from mapflat.text import printable

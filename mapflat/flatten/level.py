@@ -18,16 +18,23 @@ from mapflat.tuning import Tuning
 # and those elements' data. A path without any is left out.
 Columns = tuple[list[int], Mask | None, Array]
 
-_CELLS_AT_ONCE = 1 << 18
+_VALUES_AT_ONCE = 1 << 19
+_CELLS_AT_ONCE = 1 << 23
 # A transpose goes through this many bytes at a time, which stay in the processor's cache.
 _CACHED = 32 << 10
 
 
-def _batches(used: Array, height: int, tuning: Tuning) -> Iterator[tuple[slice, list[int]]]:
-    """The slots one by one, or several at once where columns are short."""
+def _batches(
+    used: Array, height: int, values: int, tuning: Tuning
+) -> Iterator[tuple[slice, list[int]]]:
+    """The slots one by one; or several at once, where their columns have few of the `values`."""
     slots = used.tolist()
-    step = _CELLS_AT_ONCE // height if height < tuning.short_column_rows else 1
-    return ((own := slice(n, n + step), slots[own]) for n in range(0, len(slots), step))
+    values_per_column = max(values // max(len(slots), 1), 1)
+    step = 1
+    if values_per_column < tuning.short_column_rows:
+        step = max(min(_VALUES_AT_ONCE // values_per_column, _CELLS_AT_ONCE // height), 1)
+    for start in range(0, len(slots), step):
+        yield slice(start, start + step), slots[start : start + step]
 
 
 def count_bits(rows: Array) -> list[int]:
@@ -72,13 +79,14 @@ class Grid:
         values, used = self._transposed(data), np.arange(self.width)
         if chosen is None:
             yield from (
-                (s, None, values[own].ravel()) for own, s in _batches(used, self.height, tuning)
+                (s, None, values[own].ravel())
+                for own, s in _batches(used, self.height, len(data), tuning)
             )
             return
         masks = self._transposed(chosen)
         if len(used := used[masks.any(axis=1)]) < self.width:
             masks, values = masks[used], values[used]
-        for own, slots in _batches(used, self.height, tuning):
+        for own, slots in _batches(used, self.height, values.size, tuning):
             yield slots, (present := masks[own].ravel()), values[own].ravel()[present]
 
 
@@ -117,7 +125,7 @@ class Scatter:
             order, rows, starts = order[kept], rows[kept], vec.offsets_of(kept).take(starts)
         data = data.take(order)
         sizes, edges = starts[1:] - starts[:-1], starts.tolist()
-        for _, slots in _batches(np.flatnonzero(sizes), self.height, tuning):
+        for _, slots in _batches(np.flatnonzero(sizes), self.height, len(data), tuning):
             start, end = edges[slots[0]], edges[slots[-1] + 1]
             cells = rows[start:end].astype(np.intp)
             if len(slots) > 1:

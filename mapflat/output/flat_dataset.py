@@ -13,7 +13,7 @@ from mapflat.ledger.store import folder_of
 from mapflat.output.column_map import ColumnMap
 from mapflat.output.flat_file import FlatFile
 from mapflat.output.flat_file_set import FlatFileSet
-from mapflat.output.segment import Segment
+from mapflat.output.table_files import TableFiles
 from mapflat.parquet.footer import FooterReader
 from mapflat.sources.folder.files import is_partition
 from mapflat.storage import Entry, Location
@@ -148,7 +148,7 @@ class FlatDataset:
     def suffixes(self, table: str) -> list[str]:
         return [suffix for suffix, name in self.column_map.folders.items() if name == table]
 
-    def segments(self, table: str) -> Iterator[Segment]:
+    def segments(self, table: str) -> Iterator[TableFiles]:
         """A table's files in row order. Refuses a set of files that is incomplete."""
         for file_set in self.file_sets():
             if isinstance(file_set, RefusedError):

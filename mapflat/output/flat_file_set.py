@@ -14,11 +14,11 @@ from mapflat.ledger.manifest import MAIN_FOLDER, MAIN_TABLE, OutputFile, RowGrou
 from mapflat.ledger.store import folder_of
 from mapflat.output.column_map import ColumnMap
 from mapflat.output.flat_file import FlatFile
-from mapflat.output.segment import Segment, joined_table
+from mapflat.output.table_files import TableFiles, joined_table
 from mapflat.storage import Entry, Location
 
 # A table's files that have a row group, and its number in them.
-GroupPlace = tuple[Segment, int]
+GroupPlace = tuple[TableFiles, int]
 
 
 class FlatFileSet:
@@ -95,7 +95,7 @@ class FlatFileSet:
         return [suffix for suffix, name in self.column_map.folders.items() if name == table]
 
     @cached_property
-    def segments(self) -> dict[str, list[Segment]]:
+    def segments(self) -> dict[str, list[TableFiles]]:
         """By table, its files in row order."""
         segments = {}
         for table in self.tables:
@@ -103,7 +103,7 @@ class FlatFileSet:
             if len({len(files) for files in splits}) > 1:
                 raise _mismatched(self.main_file)
             segments[table] = [
-                Segment(files, self._wider.get(table)) for files in zip(*splits, strict=True)
+                TableFiles(files, self._wider.get(table)) for files in zip(*splits, strict=True)
             ]
         return segments
 

@@ -6,7 +6,8 @@ from msgspec.structs import replace
 
 from mapflat.errors import CheckFailedError, RefusedError
 from mapflat.flatten.columns import FlatTable
-from mapflat.flatten.digest import FlatDigest, nested_digest
+from mapflat.flatten.digest import nested_digest
+from mapflat.flatten.flat_digest import FlatDigest
 from mapflat.flatten.hashing import row_weights
 from mapflat.flatten.json_reader import JsonReader
 from mapflat.flatten.rebuild import Rebuilder, unparsed, unparsed_node

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 import sys
 from collections.abc import Callable
 from functools import cached_property, partial
 
 import pyarrow as pa
 
+from mapflat.errors import damaged
 from mapflat.parquet import wire
 
 if sys.version_info >= (3, 14):
@@ -26,6 +28,7 @@ _LONG_MATCHES = {**_FAST, _Option.min_match: 7, _Option.hash_log: 10}
 _SKIMMING = {**_LONG_MATCHES, _Option.target_length: 64, 1002: 1}
 
 _WORTH_A_PROBE = 16 << 10
+_SMALL_PAGES_PER_PROBE = 16
 _LARGEST_PROBE = 8 << 10
 _SKIMMING_MAY_COST = 1.2
 _NOISE = 0.88
@@ -38,6 +41,24 @@ UNIFORM_CODECS: dict[str, tuple[int, Compress]] = {
     "gzip": (wire.GZIP, _gzip),
     "none": (wire.UNCOMPRESSED, bytes),
 }
+
+
+_CODECS = {wire.SNAPPY: "snappy", wire.GZIP: "gzip", wire.ZSTD: "zstd"}
+
+
+def decompress_all(codec: int, pages: list[bytes], sizes: list[int]) -> list[memoryview]:
+    """Pages of one of the codecs that we write, given the size of each when uncompressed."""
+    if codec == wire.UNCOMPRESSED:
+        return [memoryview(page) for page in pages]
+    if codec not in _CODECS:
+        raise damaged("a chunk has a codec that mapflat does not write")
+    decompress = partial(pa.Codec(_CODECS[codec]).decompress, asbytes=True)
+    if codec != wire.ZSTD:
+        return [memoryview(page) for page in map(decompress, pages, sizes)]
+    # Setting zstd up takes twice as long as a small page does, and one call takes many frames.
+    whole = memoryview(decompress(b"".join(pages), sum(sizes)))
+    edges = itertools.accumulate(sizes, initial=0)
+    return [whole[start:end] for start, end in itertools.pairwise(edges)]
 
 
 def _frames(options: dict[int, int]) -> Compress:
@@ -54,6 +75,10 @@ def _probe(data: bytes | memoryview) -> bytes:
 
 class Zstd:
     """Not for use by two threads at once."""
+
+    def __init__(self) -> None:
+        self._small_pages = itertools.count()
+        self._skims_small_pages = False
 
     # Setting a compressor up takes as long as a few small chunks do, so each waits until needed.
     @cached_property
@@ -74,12 +99,21 @@ class Zstd:
     def numbers(self, page: bytes) -> bytes:
         return self._compress(page, self._for_numbers)
 
+    def codes(self, page: bytes) -> bytes:
+        """Small pages are too small for a probe, so now and then one is compressed both ways."""
+        if len(page) >= _WORTH_A_PROBE:
+            return self.numbers(page)
+        if next(self._small_pages) % _SMALL_PAGES_PER_PROBE == 0:
+            self._skims_small_pages = self._is_skimming_enough(page, self._for_numbers)
+        return self._skimming(page) if self._skims_small_pages else self._for_numbers(page)
+
+    def _is_skimming_enough(self, probe: bytes, thorough: Compress) -> bool:
+        return len(self._skimming(probe)) <= _SKIMMING_MAY_COST * len(thorough(probe))
+
     def _compress(self, page: bytes, thorough: Compress) -> bytes:
         """Searching for matches takes half the time, and in codes it seldom finds any."""
-        if len(page) >= _WORTH_A_PROBE:
-            probe = _probe(page)
-            if len(self._skimming(probe)) <= _SKIMMING_MAY_COST * len(thorough(probe)):
-                return self._skimming(page)
+        if len(page) >= _WORTH_A_PROBE and self._is_skimming_enough(_probe(page), thorough):
+            return self._skimming(page)
         return thorough(page)
 
     def is_noise(self, numbers: bytes | memoryview) -> bool:

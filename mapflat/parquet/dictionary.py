@@ -16,14 +16,18 @@ from mapflat.parquet import compute, statistics
 from mapflat.parquet import vector as vec
 from mapflat.parquet.statistics import Bounds
 from mapflat.parquet.types import Scalar
-from mapflat.parquet.vector import Array, Vector
+from mapflat.parquet.vector import Array, Mask, Vector
 
 _MAX_CODES = 1 << 16
 _MAX_DICTIONARY_SIZE = 8 << 20
+# The dictionaries of many runs are made together only if their strings take less than this.
+_STRINGS_AT_ONCE = 32 << 20
 _TABLE_SIZE = 1 << 24
 # Below this many numbers, finding a dictionary costs more than it saves.
 _FEW_NUMBERS = 4096
 _PROBE = 1024
+# Entry n keeps the first n bytes of a big-endian word.
+_PREFIX_MASKS = np.array([2**64 - 2 ** (64 - 8 * n) for n in range(9)], np.uint64)
 _length = struct.Struct("<I").pack
 _NO_SEPARATOR = vec.EMPTY_POOL[0]
 
@@ -33,7 +37,7 @@ class Values(Struct, frozen=True, eq=False, gc=False):
 
     body: Array | pa.Array
     bounds: Bounds
-    dictionary: bytes | memoryview | None = None
+    dictionary: bytes | None = None
     entries: int = 0
 
 
@@ -54,26 +58,40 @@ class Coder:
             return Values(strings, bounds)
         if len(strings) == len(codes) or strings.nbytes > _MAX_DICTIONARY_SIZE:
             return Values(leaf.strings(), bounds)
-        return Values(_narrow(codes, len(strings)), bounds, plain(strings), len(strings))
+        return Values(_narrow(codes, len(strings)), bounds, bytes(plain(strings)), len(strings))
 
     def runs(self, leaf: Vector, scalar: Scalar, edges: Sequence[int]) -> Iterator[Values]:
-        """The same for short runs of the values, each from one of `edges` to the next."""
-        runs = itertools.pairwise(edges)
+        """The same for runs of the values, each from one of `edges` to the next."""
         if leaf.pool is None or not leaf.length:
-            data, bounds = leaf.data, statistics.fixed_bounds(leaf.data, scalar, edges)
-            return map(Values, [data[start:end] for start, end in runs], bounds)
-        strings, codes = self._factorize_strings(leaf)
+            return self._fixed_runs(leaf.data, scalar, edges)
+        if leaf.pool.nbytes * leaf.length > _STRINGS_AT_ONCE * len(leaf.pool):
+            leaves = (leaf.with_data(leaf.data[a:b]) for a, b in itertools.pairwise(edges))
+            return (self.values(run, scalar) for run in leaves)
+        codes: Array | None
+        if leaf.distinct and len(leaf.pool) <= leaf.length:
+            strings = leaf.pool
+            codes = leaf.data
+        else:
+            strings, codes = self._factorize_strings(leaf)
         if codes is not None:
             return _own_dictionaries(strings, codes, scalar, np.array(edges))
-        own = (strings[start:end] for start, end in runs)
-        return (Values(run, statistics.string_bounds(run, scalar)) for run in own)
+        runs = (strings[start:end] for start, end in itertools.pairwise(edges))
+        return (Values(run, statistics.string_bounds(run, scalar)) for run in runs)
+
+    def _fixed_runs(self, data: Array, scalar: Scalar, edges: Sequence[int]) -> Iterator[Values]:
+        all_bounds = statistics.fixed_bounds(data, scalar, edges)
+        for (start, end), bounds in zip(itertools.pairwise(edges), all_bounds, strict=True):
+            run = data[start:end]
+            yield Values(run, bounds) if len(run) < _FEW_NUMBERS else self._fixed(run, scalar)
 
     def _fixed(self, data: Array, scalar: Scalar) -> Values:
-        if len(data) >= _FEW_NUMBERS and data.itemsize > 2 and (found := self._factorize(data)):
-            distinct, codes = found
-            (bounds,) = statistics.fixed_bounds(distinct, scalar, (0, len(distinct)))
-            return Values(_narrow(codes, len(distinct)), bounds, plain(distinct), len(distinct))
-        return Values(data, statistics.fixed_bounds(data, scalar, (0, len(data)))[0])
+        may_pay = len(data) >= _FEW_NUMBERS and data.itemsize > 2
+        factorized = self._factorize(data) if may_pay else None
+        if factorized is None:
+            return Values(data, statistics.fixed_bounds(data, scalar, (0, len(data)))[0])
+        distinct, codes = factorized
+        (bounds,) = statistics.fixed_bounds(distinct, scalar, (0, len(distinct)))
+        return Values(_narrow(codes, len(distinct)), bounds, distinct.tobytes(), len(distinct))
 
     def _factorize(self, data: Array) -> tuple[Array, Array] | None:
         """The distinct values and each value's code, if values repeat enough for that to pay."""
@@ -135,41 +153,92 @@ def listed(leaf: Vector, scalar: Scalar, categories: Sequence[bytes]) -> Values:
     bounds = statistics.UNKNOWN
     if len(codes):
         bounds = statistics.string_bounds(vec.take_strings(dictionary, _distinct(codes)), scalar)
-    return Values(_narrow(codes, len(dictionary)), bounds, plain(dictionary), len(dictionary))
+    return Values(
+        _narrow(codes, len(dictionary)), bounds, bytes(plain(dictionary)), len(dictionary)
+    )
 
 
 def _distinct(numbers: Array) -> Array:
     ordered = np.sort(numbers)
-    fresh = np.empty(len(ordered), np.bool_)
-    fresh[0] = True
-    np.not_equal(ordered[1:], ordered[:-1], out=fresh[1:])
-    return ordered.compress(fresh)
+    return ordered.compress(_are_new(ordered))
+
+
+def _are_new(ordered: Array) -> Mask:
+    """Which of some sorted numbers differ from the one before."""
+    are_new = np.empty(len(ordered), np.bool_)
+    are_new[0] = True
+    np.not_equal(ordered[1:], ordered[:-1], out=are_new[1:])
+    return are_new
+
+
+def _sorting_order(strings: pa.Array) -> Array:
+    """The order that sorts distinct strings. Their first 8 bytes, as a number, often decide it."""
+    if len(strings) >= _FEW_NUMBERS:
+        offsets, content = vec.string_parts(strings)
+        words = np.ndarray(len(content) + 1, ">u8", content.tobytes() + bytes(8), strides=(1,))
+        prefixes = words[offsets[:-1]] & _PREFIX_MASKS.take(np.diff(offsets), mode="clip")
+        order = np.argsort(prefixes)
+        if _are_new(prefixes.take(order)).all():
+            return order
+    return vec.numbers(compute.call("array_sort_indices", strings), np.int64)
 
 
 def _own_dictionaries(
     strings: pa.Array, codes: Array, scalar: Scalar, edges: Array
 ) -> Iterator[Values]:
     """For each run of `codes`, a sorted dictionary of just the strings that it uses."""
-    order = vec.numbers(compute.call("array_sort_indices", strings), np.int64)
-    ranks = np.empty_like(order)
+    order = _sorting_order(strings)
+    ranks = np.empty(len(order), np.int32)
     ranks[order] = np.arange(len(order))
-    # One number for each pair of a run and a string, which sorts by run first.
-    bases, counts = np.arange(len(edges)) * len(order), edges[1:] - edges[:-1]
-    pairs, own = np.unique(np.repeat(bases[:-1], counts) + ranks.take(codes), return_inverse=True)
-    firsts = pairs.searchsorted(bases)
-    own -= np.repeat(firsts[:-1], counts)
-    used = vec.take_strings(strings, order.take(pairs % len(order)))
-    outer = np.column_stack([firsts[:-1], firsts[1:] - 1]).clip(0, len(used) - 1)
-    extremes = iter(vec.take_strings(used, outer.ravel()).to_pylist())
-    own = _narrow(own, int((firsts[1:] - firsts[:-1]).max()))
-    encoded, starts = plain(used), vec.string_parts(used)[0].take(firsts) + 4 * firsts
-    runs = (itertools.pairwise(each.tolist()) for each in (edges, starts, firsts))
-    for (start, end), (low, high), (first, last) in zip(*runs, strict=True):
+    entry_ranks, new_codes, first_entries = _number_in_runs(vec.gather(ranks, codes), edges)
+    # All dictionaries, end to end. Each string gets its length prefix only once.
+    entries = vec.take_strings(_length_prefixed(strings), order.take(entry_ranks))
+    offsets, content = vec.string_parts(entries)
+    encoded = content.tobytes()
+    outer = np.column_stack([first_entries[:-1], first_entries[1:] - 1]).clip(0, len(entries) - 1)
+    extremes = iter(vec.take_strings(strings, order[entry_ranks[outer.ravel()]]).to_pylist())
+    sizes = np.diff(first_entries)
+    new_codes = _narrow(new_codes, int(sizes.max()))
+    for size, (start, end), (first_byte, last_byte) in zip(
+        sizes.tolist(),
+        itertools.pairwise(edges.tolist()),
+        itertools.pairwise(offsets.take(first_entries).tolist()),
+        strict=True,
+    ):
         bounds = statistics.as_bounds(next(extremes), next(extremes), scalar)
-        if entries := last - first:
-            yield Values(_narrow(own[start:end], entries), bounds, encoded[low:high], entries)
+        if size:
+            dictionary = encoded[first_byte:last_byte]
+            yield Values(_narrow(new_codes[start:end], size), bounds, dictionary, size)
         else:
             yield Values(vec.NOTHING, statistics.UNKNOWN)
+
+
+def _number_in_runs(numbers: Array, edges: Array) -> tuple[Array, Array, Array]:
+    """Factorize each run of small numbers on its own, with one sort for all runs.
+
+    Gives each run's distinct numbers in order, end to end; each number's position among those of
+    its run; and where each run's distinct numbers start.
+    """
+    counts = np.diff(edges)
+    number_bits = int(numbers.max()).bit_length()
+    position_bits = int(counts.max()).bit_length()
+    # Each number is sorted with its position in its run, and its run keeps the runs apart.
+    run_starts = np.repeat(edges[:-1], counts)
+    packed = np.left_shift(numbers, position_bits, dtype=np.int64)
+    packed += np.repeat(
+        (np.arange(len(counts)) << number_bits + position_bits) - edges[:-1], counts
+    )
+    packed += np.arange(len(numbers))
+    packed.sort()
+    positions = packed & (1 << position_bits) - 1
+    positions += run_starts
+    packed >>= position_bits
+    firsts = _are_new(packed).nonzero()[0]
+    first_entries = firsts.searchsorted(edges)
+    entry_codes = np.arange(len(firsts)) - np.repeat(first_entries[:-1], np.diff(first_entries))
+    codes = np.empty(len(numbers), np.int32)
+    codes[positions] = np.repeat(entry_codes.astype(np.int32), np.diff(firsts, append=len(numbers)))
+    return packed.take(firsts) & (1 << number_bits) - 1, codes, first_entries
 
 
 def _repeat_enough(probed: int, repeats: int, count: int) -> bool:
@@ -182,16 +251,19 @@ def _narrow(codes: Array, entries: int) -> Array:
     return codes.astype(kind, copy=False)
 
 
+def _length_prefixed(strings: pa.Array) -> pa.Array:
+    offsets, _ = vec.string_parts(strings)
+    lengths = (offsets[1:] - offsets[:-1]).astype("<u4")
+    prefixes = vec.strings_from(np.arange(0, 4 * len(offsets), 4), lengths)
+    return compute.call("binary_join_element_wise", prefixes, strings, _NO_SEPARATOR)
+
+
 def plain(values: Array | pa.Array) -> bytes | memoryview:
     """Values in Parquet's PLAIN encoding."""
     if not isinstance(values, np.ndarray):
         if len(values) < vec.FEW_STRINGS:
             return b"".join([_length(len(value)) + value for value in values.to_pylist()])
-        offsets, _ = vec.string_parts(values)
-        lengths = (offsets[1:] - offsets[:-1]).astype("<u4")
-        prefixes = vec.strings_from(np.arange(0, 4 * len(offsets), 4), lengths)
-        joined = compute.call("binary_join_element_wise", prefixes, values, _NO_SEPARATOR)
-        return vec.string_parts(joined)[1].data
+        return vec.string_parts(_length_prefixed(values))[1].data
     if values.dtype.kind == "b":
         return np.packbits(values, bitorder="little").tobytes()
     # Copying a few is quicker than making a view of them.

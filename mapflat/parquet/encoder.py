@@ -6,9 +6,9 @@ stores it. A general writer would have us spread the values out only to gather t
 
 from __future__ import annotations
 
-import functools
 import itertools
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,9 @@ from mapflat.errors import RefusedError
 from mapflat.parquet import wire
 from mapflat.parquet.compression import UNIFORM_CODECS, Compress, Zstd, snappy
 from mapflat.parquet.dictionary import Coder, Values, listed, plain
+from mapflat.parquet.pages import data_header, definition_levels, dictionary_header
 from mapflat.parquet.schema import Node
+from mapflat.parquet.types import Scalar
 from mapflat.parquet.vector import Array, Mask, Vector
 from mapflat.parquet.wire import Physical
 from mapflat.tuning import DEFAULT_TUNING, Tuning
@@ -29,6 +31,9 @@ _MAX_PAGE_SIZE = 2**31 - (16 << 20)
 # On less than this, zstd spends longer setting up than Snappy does in all.
 _SMALL_CHUNK = 4096
 _NEVER_NOISE = (Physical.BOOLEAN, Physical.BYTE_ARRAY)
+
+# Its number of rows, those that have a value, and their values or codes.
+_Page = tuple[int, Mask | None, Any]
 
 
 class Cells(Struct, frozen=True, eq=False, gc=False):
@@ -76,59 +81,90 @@ class Encoder:
         values = listed(cells.values, field.scalar, categories)
         return self._chunk(cells.rows, cells.present, values, field)
 
-    def encode_cut(self, cells: Cells, field: Node, cuts: Sequence[int]) -> list[Chunk]:
-        """A chunk for each short run of rows. `cuts` has their lengths, none of them zero."""
-        edges = [0, *itertools.accumulate(cuts)]
-        masks: list[Mask | None] = [None] * len(cuts)
-        if (present := cells.present) is not None:
-            masks = [present[start:end] for start, end in itertools.pairwise(edges)]
-            edges = [0, *np.add.reduceat(present, edges[:-1], dtype=np.int32).cumsum().tolist()]
+    def encode_cut(self, cells: Cells, field: Node, lengths: Sequence[int]) -> list[Chunk]:
+        """A chunk for each run of rows, none of which is empty.
+
+        The runs may be the row groups of one column, or several columns that lie end to end.
+        Their dictionaries and bounds are found together, which saves most calls for short ones.
+        """
+        edges = [0, *itertools.accumulate(lengths)]
+        masks: Sequence[Mask | None] = [None] * len(lengths)
+        if cells.present is not None:
+            present = [cells.present[start:end] for start, end in itertools.pairwise(edges)]
+            counts = [int(np.count_nonzero(mask)) for mask in present]
+            edges = [0, *itertools.accumulate(counts)]
+            masks = present
         runs = self._coder.runs(cells.values, field.scalar, edges)
-        return list(map(self._chunk, cuts, masks, runs, itertools.repeat(field)))
+        return list(map(self._chunk, lengths, masks, runs, itertools.repeat(field)))
 
     def _chunk(self, rows: int, present: Mask | None, values: Values, field: Node) -> Chunk:
-        body, dictionary, (least, greatest) = values.body, values.dictionary, values.bounds
-        physical, size = field.scalar.physical, body.nbytes
+        body = values.body
+        dictionary = values.dictionary
+        codec, compress_dictionary, compress = self._codec(rows, values, field.scalar.physical)
+        encoding = wire.PLAIN if dictionary is None else wire.PLAIN_DICTIONARY
+        blocks: list[bytes] = []  # each page's header, and then its bytes
+        saved = 0  # by compression
+        data_offset = wire.FIRST_CHUNK
+        if dictionary is not None:
+            packed = compress_dictionary(_checked(dictionary))
+            blocks += dictionary_header(values.entries, len(dictionary), len(packed)), packed
+            saved += len(dictionary) - len(packed)
+            data_offset += len(blocks[0]) + len(packed)
+        pages: Iterable[_Page] = ((rows, present, body),)
+        if body.nbytes >= self._page_size:
+            pages = _pages(rows, present, body, self._page_size)
+        for page_rows, page_present, page_body in pages:
+            levels = b""
+            if not field.required:
+                levels = definition_levels(page_present, page_rows, len(page_body))
+            page = levels + plain(page_body) if dictionary is None else _coded(levels, page_body)
+            packed = compress(_checked(page))
+            blocks += data_header(encoding, page_rows, len(page), len(packed)), packed
+            saved += len(page) - len(packed)
+        data = b"".join(blocks)
+        meta = wire.ColumnMetaData(
+            type=int(field.scalar.physical),
+            codec=codec,
+            num_values=rows,
+            uncompressed_size=len(data) + saved,
+            size=len(data),
+            data_offset=data_offset,
+            dictionary_offset=None if dictionary is None else wire.FIRST_CHUNK,
+            encodings=[encoding, wire.RLE],
+            statistics=_statistics(rows, values, field.scalar),
+        )
+        return Chunk(meta, data)
+
+    def _codec(
+        self, rows: int, values: Values, physical: Physical
+    ) -> tuple[int, Compress, Compress]:
+        """The codec of a chunk, and what compresses its dictionary and its data pages."""
         if self._uniform:
             codec, compress = self._uniform
-            for_dictionary = compress
-        elif rows // 8 + size + len(dictionary or b"") < self._small:
-            codec, for_dictionary, compress = wire.SNAPPY, snappy, snappy
-        else:
-            codec, for_dictionary, compress = self._codec(values, physical)
-        encoding = wire.PLAIN if dictionary is None else wire.PLAIN_DICTIONARY
-        counts = wire.Statistics(rows - len(body), greatest, least)
-        if field.scalar.kind == "float":
-            # Only a chunk that is empty or has a NaN lacks bounds, so no other is searched.
-            counts.nan_count = _nan_count(values, field.scalar.bits) if least is None else 0
-        start = wire.FIRST_CHUNK
-        meta = wire.ColumnMetaData(
-            int(physical), codec, rows, 0, 0, start, None, [encoding, wire.RLE], [], counts
-        )
-        out: list[bytes] = []
-        if dictionary is not None:
-            _add_page(out, meta, None, values.entries, bytes(dictionary), for_dictionary)
-            meta.dictionary_offset, meta.data_offset = start, start + meta.size
-        page_size = self._page_size
-        pages = (
-            _pages(rows, present, body, page_size)
-            if size >= page_size
-            else ((rows, present, body),)
-        )
-        for count, own, run in pages:
-            levels = b"" if field.required else _levels(own, count, len(run))
-            page = levels + plain(run) if dictionary is None else _coded(levels, run)
-            _add_page(out, meta, encoding, count, page, compress)
-        return Chunk(meta, b"".join(out))
-
-    def _codec(self, values: Values, physical: Physical) -> tuple[int, Compress, Compress]:
-        """The codec of a chunk that is not small, and what compresses its dictionary and data."""
-        own = self._zstd.text if physical == Physical.BYTE_ARRAY else self._zstd.numbers
+            return codec, compress, compress
+        if rows // 8 + values.body.nbytes + len(values.dictionary or b"") < self._small:
+            return wire.SNAPPY, snappy, snappy
+        for_values = self._zstd.text if physical == Physical.BYTE_ARRAY else self._zstd.numbers
         if values.dictionary is not None:
-            return wire.ZSTD, own, self._zstd.numbers
+            return wire.ZSTD, for_values, self._zstd.codes
         if physical not in _NEVER_NOISE and self._zstd.is_noise(plain(values.body)):
             return wire.UNCOMPRESSED, bytes, bytes
-        return wire.ZSTD, own, own
+        return wire.ZSTD, for_values, for_values
+
+
+def _checked(page: bytes) -> bytes:
+    if len(page) > _MAX_PAGE_SIZE:
+        raise RefusedError("a value is too large for a Parquet page", "Drop its column by rule.")
+    return page
+
+
+def _statistics(rows: int, values: Values, scalar: Scalar) -> wire.Statistics:
+    least, greatest = values.bounds
+    statistics = wire.Statistics(rows - len(values.body), greatest, least)
+    if scalar.kind == "float":
+        # Only a chunk that is empty or has a NaN lacks bounds, so no other is searched.
+        statistics.nan_count = _nan_count(values, scalar.bits) if least is None else 0
+    return statistics
 
 
 def _nan_count(values: Values, bits: int) -> int:
@@ -142,58 +178,27 @@ def _nan_count(values: Values, bits: int) -> int:
 
 def _pages(
     rows: int, present: Mask | None, body: Array | pa.Array, page_size: int
-) -> Iterator[tuple[int, Mask | None, Any]]:
-    """For each page: its rows, which of them are present, and their values."""
-    step, done = -(-rows // (1 + body.nbytes // page_size)), 0
-    for start in range(0, rows, step):
-        count = min(step, rows - start)
-        own = None if present is None else present[start : start + count]
-        values = count if own is None else int(np.count_nonzero(own))
-        yield count, own, body[done : (done := done + values)]
-
-
-def _add_page(
-    out: list[bytes],
-    meta: wire.ColumnMetaData,
-    encoding: int | None,
-    count: int,
-    page: bytes,
-    compress: Compress,
-) -> None:
-    """A page of `count` values. Without an encoding, it is the dictionary."""
-    if (size := len(page)) > _MAX_PAGE_SIZE:
-        raise RefusedError("a value is too large for a Parquet page", "Drop its column by rule.")
-    packed = compress(page)
-    out += (head := _header(encoding, count, size, len(packed))), packed
-    meta.size += len(head) + len(packed)
-    meta.uncompressed_size += len(head) + size
-
-
-@functools.lru_cache(maxsize=4096)
-def _header(encoding: int | None, count: int, size: int, packed: int) -> bytes:
-    if encoding is None:
-        head = wire.DictionaryPageHeader(count)
-        return wire.encode(wire.PageHeader(wire.DICTIONARY_PAGE, size, packed, dictionary=head))
-    data = wire.DataPageHeader(count, encoding)
-    return wire.encode(wire.PageHeader(wire.DATA_PAGE, size, packed, data))
-
-
-def _levels(present: Mask | None, rows: int, count: int) -> bytes:
-    """Definition levels: a run of one value, or a bit for each row."""
-    if present is None or count in (0, rows):
-        return _run(rows << 1, 1) + (b"\x01" if count else b"\x00")
-    bits = np.packbits(present, None, "little").tobytes()
-    return _run(len(bits) << 1 | 1, len(bits)) + bits
-
-
-@functools.lru_cache(maxsize=256)
-def _run(header: int, size: int) -> bytes:
-    """What goes before the `size` bytes of the levels' only run."""
-    return (len(head := wire.varint(header)) + size).to_bytes(4, "little") + head
+) -> Iterator[_Page]:
+    """A chunk's rows in pages of about `page_size` bytes."""
+    rows_per_page = math.ceil(rows / (1 + body.nbytes // page_size))
+    first_value = 0
+    for first_row in range(0, rows, rows_per_page):
+        page_rows = min(rows_per_page, rows - first_row)
+        page_present = None
+        count = page_rows
+        if present is not None:
+            page_present = present[first_row : first_row + page_rows]
+            count = int(np.count_nonzero(page_present))
+        yield page_rows, page_present, body[first_value : first_value + count]
+        first_value += count
 
 
 def _coded(levels: bytes, codes: Array) -> bytes:
-    """One bit-packed run. Whole bytes need no packing, and zstd removes their unused bits."""
-    count, width = len(codes), codes.itemsize
-    run = wire.varint((count + 7) // 8 << 1 | 1) if count else b""
-    return b"".join((levels, bytes([8 * width]), run, codes.data, bytes(-count % 8 * width)))
+    """A page of codes in one bit-packed run.
+
+    Whole bytes need no packing, and zstd removes their unused bits.
+    """
+    count = len(codes)
+    run_header = wire.varint((count + 7) // 8 << 1 | 1) if count else b""
+    padding = bytes(-count % 8 * codes.itemsize)
+    return b"".join((levels, bytes([8 * codes.itemsize]), run_header, codes.data, padding))

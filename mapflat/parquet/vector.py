@@ -67,6 +67,14 @@ class Vector(Struct, frozen=True, eq=False, gc=False):
         return take_strings(pool, data)
 
 
+class SparseCells(Struct, frozen=True, eq=False, gc=False):
+    """Flat columns of one type, by their values alone: one column after another."""
+
+    values: Vector
+    rows: Array  # of each value
+    counts: list[int]  # the values in each column
+
+
 def dtype_of(scalar: Scalar) -> np.dtype[Any]:
     return np.dtype(_DTYPES.get(scalar.physical) or f"V{scalar.length}")
 

@@ -308,15 +308,20 @@ class Decoder(TCompactProtocol):  # type: ignore[misc]
 
     def __init__(self, data: bytes) -> None:
         super().__init__(TMemoryBuffer(data), len(data), len(data))
+        self._stream = self.trans.cstringio_buf
 
     @property
     def position(self) -> int:
-        return int(self.trans.cstringio_buf.tell())
+        return self._stream.tell()
 
     def take(self, struct: type[W]) -> W:
         value = struct()
         fastbinary.decode_compact(value, self, _spec(struct))
         return value
+
+    def take_bytes(self, size: int) -> bytes:
+        """The next bytes, or as many as are left."""
+        return self._stream.read(size)
 
     def seek_field(self, number: int, kind: int) -> bool:
         """Enter the structure that starts here and stop at the value of one of its fields."""

@@ -11,14 +11,15 @@ import numpy as np
 
 from mapflat.errors import MapflatError
 from mapflat.flatten import hashing
-from mapflat.flatten.digest import FlatDigest, nested_digest
+from mapflat.flatten.digest import nested_digest
+from mapflat.flatten.flat_digest import FlatDigest
 from mapflat.flatten.json_reader import JsonReader
 from mapflat.flatten.project import Projector
 from mapflat.flatten.rebuild import unparsed_node
 from mapflat.flatten.tables import Table
 from mapflat.ledger.manifest import MAIN_TABLE
 from mapflat.output.flat_file import FlatFile
-from mapflat.output.segment import Segment, read_column
+from mapflat.output.table_files import TableFiles, read_column
 from mapflat.parquet import vector as vec
 from mapflat.parquet.adapt import NeedsNanosecondsError
 from mapflat.parquet.schema import Node
@@ -121,11 +122,11 @@ def _output_digests(task: Task, name: str, json: JsonReader) -> dict[tuple[str, 
     return digests
 
 
-def _row_groups(published: PublishedTable) -> Iterator[tuple[Segment, int, list[Gap]]]:
+def _row_groups(published: PublishedTable) -> Iterator[tuple[TableFiles, int, list[Gap]]]:
     """Each row group that has rows to compare, with the runs of those rows in it."""
     start = 0
     for files in zip(*(split.files for split in published.splits), strict=True):
-        segment = Segment([FlatFile(location) for location, _ in files], published.table)
+        segment = TableFiles([FlatFile(location) for location, _ in files], published.table)
         for group, rows in enumerate(segment.row_groups):
             kept = kept_between(start, start + rows, published.gaps)
             if runs := [(first - start, end - start) for first, end in kept]:

@@ -13,7 +13,7 @@ from mapflat.errors import RefusedError
 from mapflat.flatten.columns import FlatColumn, FlatTable
 from mapflat.flatten.split import excess_of
 from mapflat.output.flat_dataset import FlatDataset
-from mapflat.output.segment import read_column
+from mapflat.output.table_files import read_column
 from mapflat.parquet import types
 from mapflat.parquet.schema import Node
 from mapflat.sources.folder.files import has_parquet_name

@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 from mapflat.destinations.destination import Destination
 from mapflat.flatten.growth import fields_to_encode_again
-from mapflat.output.segment import joined_table
+from mapflat.output.table_files import joined_table
 from mapflat.pipeline.consolidate.folders import OutputFolder
 from mapflat.pipeline.convert.recipe import Recipe, Surveys
 from mapflat.pipeline.discover.published import PublishedSchema

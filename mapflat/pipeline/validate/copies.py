@@ -6,7 +6,7 @@ import functools
 from collections.abc import Collection, Iterator
 
 from mapflat.flatten.growth import fields_to_encode_again
-from mapflat.output.segment import Segment
+from mapflat.output.table_files import TableFiles
 from mapflat.pipeline.consolidate.published_chunks import (
     ColumnChunks,
     PublishedChunks,
@@ -21,7 +21,7 @@ _with_other_meaning = functools.lru_cache(maxsize=2)(fields_to_encode_again)
 
 
 def wrongly_copied(
-    segment: Segment,
+    segment: TableFiles,
     group: int,
     fields: Collection[str],
     published: PublishedChunks,
@@ -45,7 +45,7 @@ def wrongly_copied(
 
     added = [column for key, column in columns.items() if key not in old_chunks]
     if added:
-        read = segment.cells(group, names={column.name for column in added})
+        read = segment.few_cells(group, {column.name for column in added})
         for column in added:
             valid = read(column).valid
             if valid is None or valid.any():

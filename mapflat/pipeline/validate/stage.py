@@ -14,13 +14,15 @@ from msgspec import Struct
 from mapflat.config import Settings
 from mapflat.errors import MapflatError
 from mapflat.execution.capacity import memory_slot
-from mapflat.flatten.digest import FlatDigest, combined
+from mapflat.flatten.digest import combined
+from mapflat.flatten.flat_digest import FlatDigest
 from mapflat.flatten.hashing import row_weights
 from mapflat.flatten.json_reader import JsonReader
 from mapflat.ledger.integrity import has_checksum
 from mapflat.ledger.records import CHECK_NAMES, Check, CheckName
 from mapflat.output.flat_file import FlatFile
-from mapflat.output.segment import Segment, read_column
+from mapflat.output.sparse_columns import SparseColumns
+from mapflat.output.table_files import TableFiles, read_column
 from mapflat.pipeline.consolidate.file_plan import PlannedGroup, SegmentPlan
 from mapflat.pipeline.consolidate.published_chunks import PublishedChunks
 from mapflat.pipeline.consolidate.stage import Consolidated
@@ -158,8 +160,8 @@ def _check(task: _Task) -> list[Finding]:
     where = " to ".join(dict.fromkeys((task.paths[0], task.paths[-1])))
     has_copies = any(group.copy_of for group in task.groups.values())
 
-    def opened(path: str) -> Segment:
-        return Segment(
+    def opened(path: str) -> TableFiles:
+        return TableFiles(
             [
                 FlatFile(incoming / path, read_whole=has_copies)
                 for incoming in task.incoming_folders
@@ -208,7 +210,7 @@ def _check_footer(
     yield from (("flat_schema", f"column {name!r} is missing") for name in expected)
 
 
-def _check_content(segments: list[Segment], task: _Task) -> Iterator[str]:
+def _check_content(segments: list[TableFiles], task: _Task) -> Iterator[str]:
     table = segments[0].table
     json = JsonReader(task.tuning)
     published = PublishedChunks(task.output, table.name) if task.output else None
@@ -229,7 +231,7 @@ def _check_content(segments: list[Segment], task: _Task) -> Iterator[str]:
 
 
 def _with_other_digests(
-    segments: list[Segment],
+    segments: list[TableFiles],
     number: int,
     group: PlannedGroup,
     fields: tuple[str, ...],
@@ -246,7 +248,12 @@ def _with_other_digests(
     expected = {field: group.summary.digests[field] for field in fields}
 
     def digest() -> FlatDigest:
-        return FlatDigest(weights, segment.cells(number, set(fields), following), json, tuning)
+        sparse = None
+        is_long = group.summary.rows >= tuning.short_column_rows
+        if is_long and not following and len(segment.files) == 1:
+            sparse = SparseColumns(segment.files[0], number, expected)
+        read = segment.cells(number, expected, following, skipped=sparse.names if sparse else ())
+        return FlatDigest(weights, read, json, tuning, sparse)
 
     if digest().of_all(branches) == combined(expected):
         return []
@@ -257,7 +264,7 @@ def _with_other_digests(
     )
 
 
-def _misnumbered(segments: list[Segment], number: int, group: PlannedGroup) -> Iterator[str]:
+def _misnumbered(segments: list[TableFiles], number: int, group: PlannedGroup) -> Iterator[str]:
     """The columns of row numbers that are wrong in a row group."""
     edges = itertools.pairwise(itertools.accumulate(group.cuts, initial=group.first_row))
     names = [column.name for column in segments[0].table.columns if column.role == "row"]

@@ -1,0 +1,141 @@
+"""Reading back chunks of mostly nulls, at a cost that follows their values and not their rows.
+
+pyarrow makes a cell for every row, which in a sparse map took 40% of a whole migration. So each
+page is split where its definition levels end. mapflat writes those as one bit for each row, and
+pyarrow decodes the rest as a column without nulls. This serves only for chunks from our encoder.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from thrift.Thrift import TException
+
+from mapflat.errors import damaged
+from mapflat.parquet import pages, types, wire
+from mapflat.parquet import vector as vec
+from mapflat.parquet.compression import decompress_all
+from mapflat.parquet.conform import raw_leaf
+from mapflat.parquet.join import stack
+from mapflat.parquet.reader import PageReader, decoding
+from mapflat.parquet.schema import Node
+from mapflat.parquet.types import Scalar
+from mapflat.parquet.vector import Array, SparseCells, Vector
+
+StoredChunk = tuple[wire.ColumnMetaData, memoryview]
+
+
+class _Column:
+    """Uncompressed pages, gathered to be decoded as one required column."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._blocks: list[bytes | memoryview] = []
+
+    def add(self, page: memoryview, count: int, encoding: int = wire.PLAIN) -> None:
+        if count:  # pyarrow would take an empty page for the end
+            self._blocks += pages.data_header(encoding, count, len(page), len(page)), page
+            self.count += count
+
+    def decode(self, scalar: Scalar, dictionary_page: bytes = b"") -> Vector:
+        if not self.count:
+            return vec.nulls(Node("", scalar=scalar), 0)
+        data = b"".join([wire.MAGIC, dictionary_page, *self._blocks])
+        size = len(data) - wire.FIRST_CHUNK
+        chunk = wire.ChunkPlace(
+            int(scalar.physical), wire.UNCOMPRESSED, self.count, size, size, wire.FIRST_CHUNK
+        )
+        footer = stack([(chunk, 0)], Node("", scalar=scalar, required=True))
+        array = vec.unchunked(PageReader(data, footer).read_all([0]).column(0))
+        if len(array) != self.count:
+            raise damaged("a page has fewer values than its levels say")
+        return raw_leaf(array, scalar)
+
+
+def read_sparse(chunks: Sequence[StoredChunk], scalar: Scalar, rows: int) -> SparseCells:
+    """The values of optional flat chunks of one codec, of which all or none have a dictionary."""
+    plain_values = _Column()  # those of the dictionaries, if the chunks have them
+    codes = _Column()
+    row_numbers: list[Array] = []
+    counts: list[int] = []
+    dictionary_sizes: list[int] = []
+    for (meta, _), chunk_pages in zip(chunks, _pages_of(chunks), strict=True):
+        row = 0
+        count = 0
+        for header, page in chunk_pages:
+            if header.dictionary:
+                plain_values.add(page, header.dictionary.num_values)
+                dictionary_sizes.append(header.dictionary.num_values)
+                continue
+            if not header.data or header.data.definition_encoding != wire.RLE:
+                raise damaged("a page is of a kind that mapflat does not write")
+            present, values = _split(page, header.data.num_values)
+            target = codes if meta.dictionary_offset else plain_values
+            target.add(values, len(present), header.data.encoding)
+            row_numbers.append(present + row if row else present)
+            row += header.data.num_values
+            count += len(present)
+        if row != rows or not meta.statistics or meta.statistics.null_count != rows - count:
+            raise damaged(f"column {meta.path[0]!r} has other rows or nulls than its footer says")
+        counts.append(count)
+    leaf = plain_values.decode(scalar)
+    if chunks[0][0].dictionary_offset:
+        leaf = leaf.with_data(leaf.data.take(_positions(codes, counts, dictionary_sizes)))
+    return SparseCells(leaf, np.concatenate(row_numbers), counts)
+
+
+def _pages_of(chunks: Sequence[StoredChunk]) -> Iterator[list[tuple[wire.PageHeader, memoryview]]]:
+    """For each chunk, the header and the uncompressed bytes of each page."""
+    decoder = wire.Decoder(b"".join([data for _, data in chunks]))
+    headers: list[list[wire.PageHeader]] = []
+    compressed: list[bytes] = []
+    end = 0
+    try:
+        for meta, _ in chunks:
+            headers.append([])
+            end += meta.size
+            while decoder.position < end:
+                header = decoder.take(wire.PageHeader)
+                headers[-1].append(header)
+                compressed.append(decoder.take_bytes(header.size))
+            if decoder.position != end:
+                raise damaged(f"a page of column {meta.path[0]!r} runs past its chunk")
+    except (TException, EOFError, TypeError, OverflowError) as error:
+        raise damaged(f"a page header is damaged: {error}") from None
+    sizes = [header.uncompressed_size for chunk_headers in headers for header in chunk_headers]
+    if min(sizes, default=0) < 0 or sum(sizes) > sum(meta.uncompressed_size for meta, _ in chunks):
+        raise damaged("pages are larger than their chunks")
+    with decoding():
+        uncompressed = iter(decompress_all(chunks[0][0].codec, compressed, sizes))
+    for chunk_headers in headers:
+        yield [(header, next(uncompressed)) for header in chunk_headers]
+
+
+def _split(page: memoryview, rows: int) -> tuple[Array, memoryview]:
+    """The rows of a page that have a value, and the bytes of those values."""
+    end = 4 + int.from_bytes(page[:4], "little")
+    levels = page[4:end]
+    bitmap_size = (rows + 7) // 8
+    if levels[:-bitmap_size] == wire.varint(bitmap_size << 1 | 1):  # one bit-packed run
+        bitmap = np.frombuffer(levels[-bitmap_size:], np.uint8)
+        return np.unpackbits(bitmap, None, rows, "little").view(np.bool_).nonzero()[0], page[end:]
+    if levels[:-1] == wire.varint(rows << 1) and levels[-1] <= 1:  # one repeated level
+        return np.arange(rows * levels[-1]), page[end:]
+    raise damaged("a page has levels that mapflat does not write")
+
+
+def _positions(codes: _Column, counts: list[int], dictionary_sizes: list[int]) -> Array:
+    """Where each code's value is in the chunks' dictionaries, when those lie end to end."""
+    if len(dictionary_sizes) != len(counts):
+        raise damaged("a chunk lacks its dictionary, or has two")
+    # In this dictionary each code stands for itself.
+    entries = max(dictionary_sizes)
+    identity = np.arange(entries, dtype="<i4").tobytes()
+    page = pages.dictionary_header(entries, len(identity), len(identity)) + identity
+    decoded = codes.decode(types.INT32, page).data
+    edges = vec.offsets_of(np.array(dictionary_sizes))
+    positions = np.repeat(edges[:-1], counts) + decoded
+    if (positions >= np.repeat(edges[1:], counts)).any():
+        raise damaged("a chunk refers to a value that its dictionary lacks")
+    return positions
