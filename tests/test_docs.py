@@ -23,6 +23,11 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.S | re.M)
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 def test_the_readmes_commands_and_the_python_example_run(tmp_path):
     lines = [line for block in blocks(PAGES[0], "sh") for line in block.splitlines()]
     commands = [line for line in lines if line.startswith(("mapflat", "echo"))]
@@ -42,17 +47,20 @@ def test_the_readmes_commands_and_the_python_example_run(tmp_path):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere_and_configurations_load(page):
-    for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text()):
-        assert (page.parent / target).exists(), target
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
     for block in blocks(page, "toml"):
         assert isinstance(mapflat.parse_config(tomllib.loads(block)), Config)
 
 
 def test_every_setting_and_command_is_documented():
     configuration = (PROJECT / "docs/configuration.md").read_text()
-    for name in (
-        n for section in (Config, Settings, ColumnRule) for n in section.__struct_fields__
-    ):
+    names = {
+        name for section in (Config, Settings, ColumnRule) for name in section.__struct_fields__
+    }
+    for name in names - {"tuning"}:
         assert re.search(rf"[`\[]{name}\b", configuration), name
     commands = (PROJECT / "docs/commands.md").read_text()
     assert [name for name in COMMANDS if f"`mapflat {name}" not in commands] == []

@@ -225,7 +225,7 @@ def test_each_flat_cell_equals_an_independent_flattening(corpus, name, reader):
     """Columns are matched by the names that the documented scheme gives them."""
     expected = {}
     for path, cells in reference.flat_columns(read(CORPUS / name)).items():
-        steps = (str(step).strip("'").replace("-", "_") for step in path)
+        steps = (str(step).replace("-", "_") for step in path)
         expected["_".join(steps)] = cells
     flat = reader(corpus.files(name)[0])
     found = {

@@ -14,10 +14,10 @@ import pytest
 
 import mapflat
 from mapflat import unflatten
-from tests.support.generate import random_split, random_table
+from tests.support.generate import random_rules, random_split, random_table
 from tests.support.lake import maps, rows_of
 from tests.support.targets import every_type
-from tests.support.views import PARSE_JSON, documents, random_rules
+from tests.support.views import PARSE_JSON, documents
 
 SEEDS = range(int(os.environ.get("MAPFLAT_TEST_SEEDS", "60")))
 

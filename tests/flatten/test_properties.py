@@ -1,26 +1,18 @@
 """Seeded random schemas and values, through the whole pipeline."""
 
-import json
 import os
 import random
 from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from tests.support import reference
-from tests.support.generate import random_split, random_table
-from tests.support.lake import Lake, comparable, read, rows_of
+from tests.support.generate import TIGHT_LIMITS, random_rules, random_split, random_table
+from tests.support.lake import Lake, read, rows_of
 
 SEEDS = range(int(os.environ.get("MAPFLAT_TEST_SEEDS", "60")))
-TIGHT_LIMITS = [
-    "max_keys = 3",
-    "max_list_length = 2",
-    "max_depth = 1",
-    "max_columns = 8",
-    "min_density = 0.4",
-    "",
-]
 
 
 @pytest.fixture(autouse=True)
@@ -30,31 +22,14 @@ def small_or_large(seed, lake):
         lake.tune(short_column_rows=0)
 
 
-def random_rules(r, table):
-    rules = ["[defaults]", *r.sample(TIGHT_LIMITS, 2)]
-    for field in table.schema:
-        repeated = pa.types.is_map(field.type) or pa.types.is_list(field.type)
-        action = r.choice(["flatten", "flatten", "json", "keep", "explode" if repeated else "json"])
-        rules.append(f'columns.{json.dumps(field.name)}.action = "{action}"')
-    return "\n".join(rules)
-
-
 @pytest.mark.parametrize("seed", SEEDS)
 def test_output_equals_the_plain_python_reference(lake, seed):
     r = random.Random(seed)
     table = random_table(r)
     lake.write(*random_split(r, table), use_dictionary=r.random() < 0.7)
     flat = lake.migrate()
-    found = {
-        tuple(column["path"]): [
-            comparable(v, flat[column["name"]].type) for v in flat[column["name"]].to_pylist()
-        ]
-        for column in lake.column_map()["table"]["columns"]
-        if "role" not in column
-    }
-    assert reference.as_bag(found.items()) == reference.as_bag(
-        reference.flat_columns(table).items()
-    )
+    published = reference.published_columns(flat, lake.column_map(), table.schema)
+    assert published == reference.flat_columns(table)
     assert not any(pa.types.is_nested(field.type) for field in flat.schema)
     assert len({name.casefold() for name in flat.column_names}) == flat.num_columns
 
@@ -74,7 +49,8 @@ def test_unflatten_gives_back_rows_and_types(lake, seed, with_rules):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_output_is_the_same_for_any_split_sample_and_workers(lake, tmp_path, seed):
     r = random.Random(2000 + seed)
-    table, limits = random_table(r), "\n".join(r.sample(TIGHT_LIMITS, 2))
+    table = random_table(r, lengths=(7, 40))
+    limits = "\n".join(r.sample(TIGHT_LIMITS, 2))
     whole, split = Lake(tmp_path / "whole"), Lake(tmp_path / "split")
     whole.tuning = split.tuning = lake.tuning
     whole.write(table)
@@ -82,12 +58,16 @@ def test_output_is_the_same_for_any_split_sample_and_workers(lake, tmp_path, see
 
     # So little memory that parts become several units, and row groups several slices.
     split.tune(
-        least_unit_memory=1, tiny_chunk_size=r.choice([0, 10**6]), row_groups_without_sample=0
+        least_unit_memory=1,
+        tiny_chunk_size=r.choice([0, 10**6]),
+        row_groups_without_sample=0,
+        most_rows_per_row_group=r.choice([3, 6] if len(table) < 20 else [6, 20]),
     )
     split.write(*random_split(r, table), row_group_size=r.choice([3, 100]))
     toml = f"memory = {r.choice([20_000, 200_000])}\n"
     toml += f"[defaults]\nsample_rows = {r.choice([0, 2, 99])}\n"
     with ThreadPoolExecutor(3) as executor:
         found = split.migrate(toml + limits, executor=executor)
+    assert pq.read_metadata(split.files()[0]).num_row_groups > 1
     assert found.schema.equals(expected.schema)
     assert rows_of(found) == rows_of(expected)

@@ -5,6 +5,7 @@ import math
 import os
 import random
 from collections import Counter
+from unittest import mock
 
 import pyarrow as pa
 import pytest
@@ -47,3 +48,15 @@ def test_exactly_the_frequent_keys_keep_their_columns(lake, monkeypatch, seed):
     assert columns.keys() == frequent
     for key, column in columns.items():
         assert flat[column].to_pylist() == [row.get(key) for row in rows]
+
+
+def test_string_ids_at_their_real_threshold_are_never_told_apart(lake, monkeypatch):
+    spy = mock.Mock(wraps=kernel.sift)
+    monkeypatch.setattr(kernel, "sift", spy)
+    rows = [{"often": n} | {f"{n}-{k}": k for k in range(n % 2 + 7)} for n in range(9_000)]
+    lake.write(maps(*rows), use_dictionary=False)
+    flat = lake.migrate()
+    assert not spy.call_args.args[0].distinct
+    assert flat.column_names == ["m_often", "m__other"]
+    assert flat["m_often"].to_pylist() == [row.pop("often") for row in rows]
+    assert list(map(json.loads, flat["m__other"].to_pylist())) == rows

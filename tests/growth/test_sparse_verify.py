@@ -1,21 +1,25 @@
 """`verify` hands over only the cells that have a value, and still proves all others null."""
 
 import random
+from unittest import mock
 
 import pytest
 
-from mapflat.verification import sparse_reader
-from tests.flatten.test_properties import random_rules
-from tests.support.generate import random_split, random_table
+from mapflat.verification import compare, sparse_reader
+from tests.support.generate import random_rules, random_split, random_table
 from tests.support.lake import maps
 from tests.support.tamper import difference, problem, published, verdict_of
 
 
 @pytest.fixture
-def always_sparse(lake):
+def always_sparse(lake, monkeypatch):
     """In queries of three columns, and windows of a few rows."""
     lake.tune(sparse_from_columns=0, sparse_from_rows_per_file=0, sparse_from_cells_per_value=0)
     lake.tune(memory_per_sparse_value=1 << 20, sparse_columns_per_query=3)
+    spy = mock.Mock(wraps=compare.read_sparse)
+    monkeypatch.setattr(compare, "read_sparse", spy)
+    yield
+    assert spy.called
 
 
 def one_key_a_row(rows=300, keys=10):

@@ -12,9 +12,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from mapflat.parquet.encoder import Encoder
-from tests.flatten.test_properties import random_rules
 from tests.support.faults import audit
-from tests.support.generate import random_split, random_table
+from tests.support.generate import random_filled_split, random_rules, random_table
 from tests.support.lake import Lake, maps, read, rows_of
 
 SEEDS = range(int(os.environ.get("MAPFLAT_TEST_SEEDS", "40")))
@@ -35,17 +34,33 @@ def described(file):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_rows_and_statistics_are_the_same_as_folder_by_folder(tmp_path, seed):
     r = random.Random(seed)
-    table = random_table(r)
-    parts, rules = random_split(r, table), r.choice(["", random_rules(r, table)])
+    table = random_table(r, lengths=(7, 40))
+    parts = random_filled_split(r, table)
+    filled = len(parts)
+    if r.random() < 0.3:
+        parts.insert(r.randint(0, filled), table[:0])
+    # A dataset with a child table is never converted this way.
+    rules = r.choice(["", random_rules(r, table).replace("explode", "flatten")])
     outputs = []
+    units = []
     for most in (r.choice([2, 64]), 1):
         lake = Lake(tmp_path / str(most))
         lake.tune(most_folders_per_band=most)
         write_days(lake, *parts)
         lake.migrate(rules)
+        units.append(audit(lake.dest)[-1]["figures"]["units"])
         outputs.append({f.relative_to(lake.dest): described(f) for f in lake.files()})
         assert rows_of(lake.unflatten().drop_columns("day")) == rows_of(table)
+    assert units[0] < filled == units[1]
     assert outputs[0] == outputs[1]
+
+
+def test_folders_with_a_child_table_are_converted_one_by_one(lake):
+    days = [maps({"a": day}, {"a": 0, "b": day}) for day in range(3)]
+    write_days(lake, *days)
+    lake.migrate('defaults.columns.m.action = "explode"')
+    assert audit(lake.dest)[-1]["figures"]["units"] == len(days)
+    assert rows_of(lake.unflatten().drop_columns("day")) == rows_of(pa.concat_tables(days))
 
 
 def test_each_folder_holds_its_own_rows(lake):

@@ -10,10 +10,9 @@ import pytest
 
 import mapflat
 from mapflat.pipeline.consolidate import copier
-from tests.flatten.test_properties import random_rules
 from tests.support.days import APPEND, add_day, expire, identities, migrate_days, table_of
 from tests.support.faults import run, visible
-from tests.support.generate import random_table
+from tests.support.generate import random_rules, random_table
 from tests.support.lake import maps, read, rows_of
 from tests.support.s3 import bucket  # noqa: F401
 

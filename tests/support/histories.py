@@ -73,11 +73,11 @@ def plain(row, day=None):
     """A nested row without what a wider schema adds to it, and with maps in no order."""
     row = {name: value for name, value in row.items() if value is not None}
     if "m" in row:
-        row["m"] = dict(row["m"])
+        row["m"] = sorted(row["m"], key=lambda entry: entry[0])
     if "s" in row:
         row["s"] = {field: value for field, value in row["s"].items() if value is not None}
     if "j" in row:
-        row["j"] = json.dumps(json.loads(row["j"]))
+        row["j"] = json.dumps(json.loads(row["j"], object_pairs_hook=lambda pairs: {"": pairs}))
     if "day" in row:
         row["day"] = str(row["day"])
     return row | ({"day": day.removeprefix("day=")} if day else {})

@@ -1,12 +1,12 @@
 """A lake in a temporary folder, with the steps that most tests take on it."""
 
 import json
-import math
 import shutil
 import subprocess
 import sys
 import tomllib
 import uuid
+from decimal import Decimal
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -31,22 +31,30 @@ def cli(*arguments, **options):
 
 
 def comparable(value, kind):
-    """A Python value in which NaN equals NaN, -0.0 differs from 0.0 and maps have no order."""
+    """A Python value in which NaN equals NaN, and maps have no order.
+
+    Numbers that Python takes as equal stay apart: 0.0 and -0.0, or 1, 1.0, True and Decimal(1).
+    """
     if value is None:
         return None
     if pa.types.is_map(kind):
         pairs = [(comparable(k, kind.key_type), comparable(v, kind.item_type)) for k, v in value]
         return sorted(pairs, key=lambda pair: repr(pair[0]))
-    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+    if isinstance(kind, pa.BaseExtensionType):
+        return comparable(value, kind.storage_type)
+    if isinstance(value, list):
         return [comparable(item, kind.value_type) for item in value]
     if pa.types.is_struct(kind):
         return {field.name: comparable(value[field.name], field.type) for field in kind}
     if isinstance(value, float):
-        return "nan" if math.isnan(value) else value.hex()
+        return "float", value.hex()
+    if isinstance(value, bool | Decimal):
+        return type(value).__name__, value
     return value
 
 
 def rows_of(table):
+    assert len(set(table.column_names)) == table.num_columns, "two columns have the same name"
     return [comparable(row, pa.struct(table.schema)) for row in table.to_pylist()]
 
 

@@ -1,6 +1,11 @@
-"""Flattening in plain Python, a row at a time: the oracle for the kernel."""
+"""Flattening in plain Python, a row at a time: the oracle for the kernel.
 
-from collections import Counter
+A path is a tuple of field names, list indexes and map keys, the keys in their `comparable` form.
+"""
+
+import datetime as dt
+import json
+from decimal import Decimal
 
 import pyarrow as pa
 
@@ -21,7 +26,7 @@ def _cells(value, kind, path):
     elif pa.types.is_map(kind):
         if pa.types.is_struct(kind.key_type):
             return
-        last = {repr(key): item for key, item in value}
+        last = {comparable(key, kind.key_type): item for key, item in value}
         items = [(key, item, kind.item_type) for key, item in last.items()]
     elif _is_keyed(kind):
         keyed = [entry for entry in value if entry and entry["key"] is not None]
@@ -45,8 +50,50 @@ def flat_columns(table):
     return columns
 
 
-def as_bag(columns):
-    """Columns by their top-level source and their cells, whatever they are called."""
-    return Counter(
-        (path[0], repr(cells)) for path, cells in columns if any(c is not None for c in cells)
-    )
+def published_columns(flat, column_map, source_schema):
+    """The value columns of a flat table in the same form, by the paths in its column map."""
+    columns = {}
+    for column in column_map["table"]["columns"]:
+        cells = flat[column["name"]]
+        if "role" in column or cells.null_count == len(cells):
+            continue
+        path = _path_of(column["path"], pa.struct(source_schema))
+        assert path not in columns, f"two columns have the path {path}"
+        columns[path] = [comparable(cell, cells.type) for cell in cells.to_pylist()]
+    return columns
+
+
+def _path_of(steps, kind):
+    """The path that a column map's steps name, below a value of this type."""
+    if not steps:
+        return ()
+    step, *rest = steps
+    if pa.types.is_struct(kind):
+        return step, *_path_of(rest, kind.field(step).type)
+    if pa.types.is_map(kind):
+        key = comparable(_key_from(step, kind.key_type), kind.key_type)
+        return key, *_path_of(rest, kind.item_type)
+    if _is_keyed(kind):
+        key, field, *rest = rest
+        assert (step, field) == ("keys", "value")
+        return key, *_path_of(rest, kind.value_type.field("value").type)
+    return step, *_path_of(rest, kind.value_type)
+
+
+def _key_from(text, kind):
+    """A map key, from the text form that docs/formats.md gives for its type."""
+    if pa.types.is_string(kind):
+        return text
+    if pa.types.is_boolean(kind) or pa.types.is_integer(kind):
+        return json.loads(text)
+    if pa.types.is_floating(kind):
+        return pa.scalar(float(text), kind).as_py()
+    if pa.types.is_decimal(kind):
+        return Decimal(text)
+    if pa.types.is_date(kind):
+        return dt.date.fromisoformat(text)
+    if pa.types.is_timestamp(kind):
+        return dt.datetime.fromisoformat(text)
+    if pa.types.is_time(kind):
+        return pa.scalar(int(text), kind).as_py()
+    return bytes.fromhex(text)

@@ -7,14 +7,6 @@ import pyarrow as pa
 
 from tests.support import generate
 
-TIGHT_LIMITS = [
-    "max_keys = 3",
-    "max_list_length = 2",
-    "max_depth = 1",
-    "max_columns = 8",
-    "min_density = 0.4",
-    "",
-]
 PARSE_JSON = 'columns.j.action = "parse_json"'
 
 
@@ -23,21 +15,6 @@ def numbered_table(r):
     with mock.patch.object(generate, "FLOATS", generate.FLOATS[1:]):
         table = generate.random_table(r)
     return table.append_column("id", [list(range(len(table)))])
-
-
-def random_rules(r, table, target=None):
-    """Limits that send values to JSON, and an action for each column. Targets keep few types."""
-    rules = ["[defaults]", *r.sample(TIGHT_LIMITS, 2)]
-    if target:
-        rules.append(f'target = "{target}"')
-    for field in table.schema:
-        actions = ["flatten", "flatten", "json"]
-        if not target:
-            actions.append("keep")
-        if pa.types.is_map(field.type) or pa.types.is_list(field.type):
-            actions.append("explode")
-        rules.append(f'columns.{json.dumps(field.name)}.action = "{r.choice(actions)}"')
-    return "\n".join(rules)
 
 
 KEYED_RULES = [

@@ -17,6 +17,7 @@ from psycopg import sql
 import mapflat
 from benchmarks.workloads import generate
 from mapflat.operations.ddl import ddl
+from tests.support.generate import random_rules
 from tests.support.lake import maps, read
 from tests.support.postgres import postgres_url  # noqa: F401
 from tests.support.targets import AWKWARD, awkward, toml_for, wide_maps, write_every_type
@@ -27,7 +28,6 @@ from tests.support.views import (
     documents,
     keyed_lists,
     numbered_table,
-    random_rules,
 )
 
 pytestmark = pytest.mark.services
@@ -175,7 +175,8 @@ def as_json(value, kind):
     if pa.types.is_struct(kind):
         return {field.name: as_json(value[field.name], field.type) for field in kind}
     if isinstance(value, float):
-        return pytest.approx(value, 1e-7, 0) if math.isfinite(value) else json.dumps(value)
+        tolerance = 1e-7 if kind == pa.float32() else 0
+        return pytest.approx(value, tolerance, 0) if math.isfinite(value) else json.dumps(value)
     if isinstance(value, Decimal):
         return float(value) if kind.precision <= 15 else DecimalText(value)
     if isinstance(value, dt.datetime):

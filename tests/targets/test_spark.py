@@ -10,6 +10,7 @@ import pyarrow as pa
 import pytest
 
 from mapflat.operations.ddl import ddl
+from tests.support.generate import random_rules
 from tests.support.lake import maps
 from tests.support.spark import spark  # noqa: F401
 from tests.support.targets import AWKWARD, awkward, toml_for, write_every_type
@@ -20,7 +21,6 @@ from tests.support.views import (
     documents,
     keyed_lists,
     numbered_table,
-    random_rules,
 )
 
 pytestmark = pytest.mark.spark

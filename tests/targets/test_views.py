@@ -13,10 +13,10 @@ from sqlglot import exp
 
 from mapflat import ddl
 from mapflat.errors import UsageError
-from tests.support.generate import random_split
+from tests.support.generate import random_rules, random_split
 from tests.support.lake import cli, maps
 from tests.support.targets import AWKWARD, TARGETS, toml_for, wide_maps, write_every_type
-from tests.support.views import PARSE_JSON, documents, numbered_table, random_rules
+from tests.support.views import PARSE_JSON, documents, numbered_table
 
 SEEDS = range(int(os.environ.get("MAPFLAT_TEST_SEEDS", "40")))
 

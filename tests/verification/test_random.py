@@ -53,7 +53,8 @@ def test_right_output_verifies_and_any_changed_cell_does_not(lake, seed, with_ru
     assert not verdict.substitutes
 
     folders = sorted(path.name for path in lake.dest.glob("d*"))
-    for _ in range(3):
+    faults = 0
+    while faults < 3:
         output = Output(lake, folder := r.choice(folders))
         field, row = r.choice(list(output.table.schema)), r.randrange(len(output.table) or 1)
         if not len(output.table):
@@ -68,3 +69,4 @@ def test_right_output_verifies_and_any_changed_cell_does_not(lake, seed, with_ru
         assert verdict.difference.column == field.name, verdict.message
         assert folder != "d" or verdict.difference.row == row
         output.restore()
+        faults += 1
