@@ -103,8 +103,8 @@ def _life(original: Path, folder: Path) -> Iterator[_Step]:
 
     write_day(table, days + 1, rng, new_key="novel")
     yield _migration("a day with a new key", source, dest)
-    shutil.rmtree(day_folder(table, days))
-    write_day(table, days, rng)
+    shutil.rmtree(day_folder(table, days + 1))
+    write_day(table, days + 1, rng)
     yield _migration("a day overwritten", source, dest)
     yield step("`rollback`", ["rollback", dest, _DATASET], "mapflat.rollback(dest, 'daily')")
     yield step("`prune`", ["prune", dest], "mapflat.prune(dest)")

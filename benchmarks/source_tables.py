@@ -66,7 +66,7 @@ def _with_polars(table_format: str, table: Path, out: Path) -> None:
         frame = pl.scan_delta(str(table))
     else:
         frame = pl.scan_iceberg(str(max((table / "metadata").glob("*.metadata.json"))))
-    flatten_with_polars(PeerInput(table, out / table.name), frame)
+    flatten_with_polars(PeerInput(table, out / table.name), frame, [frame])
 
 
 if __name__ == "__main__":

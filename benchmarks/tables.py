@@ -13,7 +13,7 @@ from benchmarks.source_tables import TABLE_WRITERS
 
 
 def run(options: BenchmarkOptions) -> None:
-    plain = options.source("daily")
+    plain = options.source("daily", 0.2)  # Polars would need over 20 GiB for the whole year
     out = options.work / "out"
     commands = {"plain": [*MAPFLAT, "migrate", plain, out / "plain"]}
     for name, write_table in TABLE_WRITERS.items():
