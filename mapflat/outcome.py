@@ -17,6 +17,8 @@ Status = Literal["published", "unchanged", "refused", "failed"]
 
 
 class Outcome(Struct, frozen=True):
+    """What a run did with one dataset, and the size of what is published now."""
+
     name: str
     status: Status
     rows: int = 0
@@ -37,9 +39,15 @@ class Outcome(Struct, frozen=True):
     def _of(cls, state: DatasetState, status: Status, message: str, parts: PartCounts) -> Outcome:
         version = state.current
         assert version
-        files = tuple(file.within_dest(state.name) for file in version.files)
-        figures = version.figures
-        return cls(state.name, status, figures.rows, figures.columns, files, message, parts)
+        return cls(
+            name=state.name,
+            status=status,
+            rows=version.figures.rows,
+            columns=version.figures.columns,
+            files=tuple(file.within_dest(state.name) for file in version.files),
+            message=message,
+            parts=parts,
+        )
 
     @classmethod
     def of_published(cls, state: DatasetState, loss: MapflatError | None) -> Outcome:
@@ -57,7 +65,7 @@ class Outcome(Struct, frozen=True):
     def of_unchanged(
         cls, state: DatasetState, dataset: Dataset, expired: PartCounts | None = None
     ) -> Outcome:
-        """`expired` has the counts of a run that found parts gone."""
+        """The outcome of a run that published nothing. It has `expired` if it found parts gone."""
         assert state.current
         message = ""
         if state.held:

@@ -1,10 +1,12 @@
-"""A source, a destination and a configuration: what every command starts from."""
+"""A source, a destination and a configuration: what every command starts from.
+
+This lists the source and reads the states in DEST. It writes nothing.
+"""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -28,6 +30,8 @@ Where = str | os.PathLike[str]
 # One glob over dataset names, or several.
 Select = str | Sequence[str]
 
+_NOTHING = Listing([], [])
+
 
 def open_store(dest: Where | Location, config: Config) -> Store:
     state = locate(config.state, config.storage.state, config.tuning) if config.state else None
@@ -40,9 +44,11 @@ def globs_of(select: Select) -> tuple[str, ...]:
 
 
 def is_selected(name: str, globs: Sequence[str]) -> bool:
-    """No glob selects everything, and one that matches a folder selects all that is in it."""
-    folders = (glob.strip("/") for glob in globs)
-    return not globs or any(matches(name, each) or matches(name, f"{each}/*") for each in folders)
+    """Whether a glob matches a dataset's name or a folder above it. With no glob, all are."""
+    if not globs:
+        return True
+    patterns = [glob.strip("/") for glob in globs]
+    return any(matches(name, pattern) or matches(name, f"{pattern}/*") for pattern in patterns)
 
 
 def nothing_selected(globs: Sequence[str]) -> UsageError:
@@ -73,11 +79,15 @@ class _PublishedNames:
         if key_of(name) not in self.keys:
             return False
         if name not in self._answers:
-            self._answers[name] = True  # as it may well be, if its state cannot be read
-            with suppress(MapflatError):
-                state = self._store.load(name)
-                self._answers[name] = bool(state.current or state.switch or state.strays)
+            self._answers[name] = self._has_output(name)
         return self._answers[name]
+
+    def _has_output(self, name: str) -> bool:
+        try:
+            state = self._store.load(name)
+        except MapflatError:  # a state that cannot be read may well be that of published files
+            return True
+        return bool(state.newest_version or state.strays)
 
 
 @dataclass(frozen=True)
@@ -93,24 +103,27 @@ class Workspace:
     ) -> Workspace:
         config = as_config(config)
         place = locate(source, config.storage.source, config.tuning)
-        opened = cls(place, open_store(dest, config), config, globs_of(select))
-        if opened.store.dest.stat():
-            raise UsageError(f"DEST {opened.store.dest.url} is a file", "Name a folder.")
-        for folder in (opened.store.dest, opened.store.root):
-            opened._require_outside_datasets(folder)
-        return opened
+        workspace = cls(place, open_store(dest, config), config, globs_of(select))
+        if workspace.store.dest.stat():
+            raise UsageError(f"DEST {workspace.store.dest.url} is a file", "Name a folder.")
+        for folder in (workspace.store.dest, workspace.store.root):
+            workspace._require_outside_datasets(folder)
+        return workspace
 
     def _require_outside_datasets(self, place: Location) -> None:
-        """DEST may lie inside a lake, but not inside one of its datasets."""
+        """Refuse a DEST inside one of the lake's datasets. Elsewhere in the lake it may lie."""
         if not self.source.holds(place):
             return
         steps = place.identity.removeprefix(self.source.identity).split("/")[1:]
         if not steps:
             raise UsageError("DEST is SOURCE itself", "Name another folder.")
-        for name in (self.source.name, *("/".join(steps[: n + 1]) for n in range(len(steps)))):
+        folders_on_the_way = ["/".join(steps[:depth]) for depth in range(1, len(steps) + 1)]
+        for name in (self.source.name, *folders_on_the_way):
             dataset = self._scanner.find(name)
-            is_data = dataset and (dataset.parts or format_of(dataset))
-            if dataset and is_data and dataset.location.holds(place):
+            if not dataset:
+                continue
+            has_data = dataset.parts or format_of(dataset)
+            if has_data and dataset.location.holds(place):
                 raise UsageError(
                     f"{place.url} is inside the dataset {name}", "Name a folder outside it."
                 )
@@ -126,6 +139,7 @@ class Workspace:
         return Scanner(self.source, self.config, published, self._published_table, selected)
 
     def _published_table(self, name: str) -> PublishedTable | None:
+        """The Delta or Iceberg table that a dataset was last migrated from, if any."""
         try:
             version = self.store.load(name).current
         except MapflatError:  # left for the command to report
@@ -133,12 +147,19 @@ class Workspace:
         if not version or not version.table:
             return None
         parts = tuple(
-            SourcePart(p.path, p.size, p.stamp, p.modified, table_partition=p.table_partition)
-            for p in version.parts.values()
+            SourcePart(
+                part.path,
+                part.size,
+                part.stamp,
+                part.modified,
+                table_partition=part.table_partition,
+            )
+            for part in version.parts.values()
         )
         return PublishedTable(version.table, parts, version.inputs.source)
 
     def __getstate__(self) -> dict[str, Any]:
+        """A worker is sent the fields, and nothing that is cached."""
         return {name: self.__dict__[name] for name in self.__dataclass_fields__}
 
     @property
@@ -157,25 +178,34 @@ class Workspace:
 
     def listed(self) -> tuple[list[Dataset], list[Skipped]]:
         """The source's datasets, and what was skipped. The source itself may be deleted by now."""
-        is_there = self.source.stat() or self.source.listing() != _NOTHING
-        scanned = list(self.scan()) if is_there or self.config.datasets_in_catalogs() else []
-        datasets = [each for each in scanned if isinstance(each, Dataset)]
+        source_exists = self.source.stat() or self.source.listing() != _NOTHING
+        if not source_exists and not self.config.datasets_in_catalogs():
+            return [], []
+        datasets = []
+        skipped = []
+        for scanned in self.scan():
+            if isinstance(scanned, Dataset):
+                datasets.append(scanned)
+            else:
+                skipped.append(scanned)
         self._require_not_swapped(datasets)
-        return datasets, [each for each in scanned if isinstance(each, Skipped)]
+        return datasets, skipped
 
     def everything(self) -> tuple[list[Dataset], list[Skipped]]:
-        """The same, with the published datasets whose originals have all gone, which have no part.
+        """What `listed` gives, and the published datasets whose originals have all gone.
 
-        A source that has nothing and never had anything is a wrong call.
+        Those have no parts. A source that has nothing and never had anything is a wrong call.
         """
         datasets, skipped = self.listed()
-        is_one_dataset = [d.location.url for d in datasets] == [self.source.url]
-        states = [] if is_one_dataset else self.other_states(datasets, damaged=lambda error: None)
-        vanished = list(filter(None, map(self.vanished, states)))
-        if vanished:
-            datasets = sorted([*datasets, *vanished], key=lambda each: natural_order(each.name))
-        if not datasets and not any(each.by_rule for each in skipped):
-            self._scanner.everything()  # says why there is nothing, unless it is for the selection
+        source_is_one_dataset = len(datasets) == 1 and datasets[0].location.url == self.source.url
+        if not source_is_one_dataset:
+            states = self.other_states(datasets, damaged=lambda error: None)
+            vanished = [dataset for dataset in map(self.vanished, states) if dataset]
+            if vanished:
+                datasets += vanished
+                datasets.sort(key=lambda dataset: natural_order(dataset.name))
+        if not datasets and not any(entry.by_rule for entry in skipped):
+            self._scanner.everything()  # raises why there is nothing, unless it is the selection
             raise nothing_selected(self.select)
         return datasets, skipped
 
@@ -187,7 +217,7 @@ class Workspace:
 
     def vanished(self, state: DatasetState) -> Dataset | None:
         """A dataset that the source no longer has, if it came from there and is not skipped."""
-        version = state.switch.version if state.switch else state.current
+        version = state.newest_version
         if not version or self.config.settings(state.name).skip:
             return None
         location = self.location_of(state.name, version.source_url)
@@ -196,13 +226,16 @@ class Workspace:
     def location_of(self, name: str, url: str) -> Location | None:
         """Where in SOURCE a dataset of this name and recorded URL was, if it was."""
         root = self.source.url
-        if url.startswith("/") and not f"{url}/".startswith(f"{root}/"):
-            url, root = LocalLocation(url).identity, self.source.identity
+        is_local = url.startswith("/")
+        if is_local and not f"{url}/".startswith(f"{root}/"):  # one may be spelled through a link
+            url = LocalLocation(url).identity
+            root = self.source.identity
         if url == root:
-            return self.source if "/" not in name else None
+            return None if "/" in name else self.source
         path = url.removeprefix(f"{root}/")
-        # The datasets of one folder's files can share its location.
-        return self.source / path if path in (name, name.rpartition("/")[0]) else None
+        # The datasets of one folder's files can have that folder as their location.
+        folder = name.rpartition("/")[0]
+        return self.source / path if path in (name, folder) else None
 
     def find(self, name: str) -> Dataset | None:
         return self._scanner.find(name)
@@ -213,35 +246,50 @@ class Workspace:
     def assess(self, dataset: Dataset, *, read_files: bool = True) -> Assessment:
         state = self.store.load(dataset.name)
         settings = self.config.settings(dataset.name)
-        return Assessment(self.store, state, dataset, settings, read_files)
+        return Assessment(self.store, state, dataset, settings, read_files=read_files)
 
     def _require_not_swapped(self, datasets: list[Dataset]) -> None:
-        """Found later, the mistake would leave a state folder among the user's originals."""
-        dataset = next((each for each in datasets if each.parts and not each.table), None)
+        """Refuse a call that has SOURCE and DEST the wrong way round.
+
+        Found later, the mistake would leave a state folder among the user's originals.
+        """
         dest = self.store.dest
-        if not dataset or (self._published_names.keys and not self.config.state):
+        plain_datasets = [dataset for dataset in datasets if dataset.parts and not dataset.table]
+        if not plain_datasets or not self._dest_has_files_and_no_state():
             return
-        listing = dest.listing()
-        if listing == _NOTHING or files.STATE_FOLDER in listing.folders:
-            return
+        dataset = plain_datasets[0]
         part = dataset.parts[0]
         if not was_written_by_mapflat(dataset.folder / part.path, part.size):
             return
-        original = next(
-            (each for each in Scanner(dest, Config()).scan() if isinstance(each, Dataset)), None
-        )
+        in_dest = Scanner(dest, Config()).scan()
+        original = next((scanned for scanned in in_dest if isinstance(scanned, Dataset)), None)
         if original and original.location.url != self.source.url and not dest.holds(self.source):
             raise UsageError(
                 f"SOURCE is mapflat's output, and DEST {dest.url} holds other Parquet data",
                 "Are the two swapped? The nested lake comes first.",
             )
 
+    def _dest_has_files_and_no_state(self) -> bool:
+        if self._published_names.keys and not self.config.state:
+            return False
+        listing = self.store.dest.listing()
+        return listing != _NOTHING and files.STATE_FOLDER not in listing.folders
+
     def require_apart(self, dataset: Dataset) -> None:
         """Refuse a dataset whose output would land in the source, or in mapflat's state."""
         output = self.store.output(dataset.name)
-        in_source = self.source.holds(output) and not self.source.holds(self.store.dest)
-        holds_source = output.holds(self.source) or output.holds(dataset.location)
-        if in_source or holds_source or dataset.name.split("/")[0] == files.STATE_FOLDER:
+        # On a disk an identity costs a system call for each folder of the path, so ask only once.
+        output_path = _as_prefix(output)
+        source_path = _as_prefix(self.source)
+        dataset_path = _as_prefix(dataset.location)
+
+        # A DEST inside the lake was checked when the workspace was opened.
+        is_in_source = output_path.startswith(source_path) and not self.source.holds(
+            self.store.dest
+        )
+        has_source = source_path.startswith(output_path) or dataset_path.startswith(output_path)
+        is_in_state = dataset.name.split("/")[0] == files.STATE_FOLDER
+        if is_in_source or has_source or is_in_state:
             raise _overlap(output)
 
     def require_parts_apart(self, dataset: Dataset, parts: Iterable[SourcePart]) -> None:
@@ -254,8 +302,10 @@ class Workspace:
             raise _overlap(output)
 
 
+def _as_prefix(place: Location) -> str:
+    """A place's identity with a closing slash, so that `startswith` tells what lies in it."""
+    return f"{place.identity.rstrip('/')}/"
+
+
 def _overlap(output: Location) -> RefusedError:
     return RefusedError(f"its output {output.url} would overlap the source", "Choose another DEST.")
-
-
-_NOTHING = Listing([], [])

@@ -60,6 +60,8 @@ def _lines(results: list[Pruned], *, dry_run: bool) -> Iterator[str]:
         yield f"{result.status:<12} {result.name}: {amount}"
         if result.parts:
             yield f"  with the only copy of {some(result.parts, _LISTED)}"
+        if result.dropped:
+            yield f"  with the only copy of what rules dropped: {some(result.dropped, _LISTED)}"
         yield from (
             f"  {file.path} ({counted(file.rows, 'row')})" for file in result.files[:_LISTED]
         )

@@ -1,4 +1,7 @@
-"""Remembering published files whose bytes have changed although their stamps have not."""
+"""Remembering published files whose bytes have changed although their stamps have not.
+
+This reads published files, and writes only the dataset's state.
+"""
 
 from __future__ import annotations
 
@@ -13,6 +16,9 @@ from mapflat.execution.runner import Runner
 from mapflat.ledger.assessment import Assessment
 from mapflat.ledger.integrity import has_checksum
 from mapflat.ledger.manifest import OutputFile
+
+# No listing gives this stamp, so a file that has it is always read to tell whether it is intact.
+_NO_STAMP = ""
 
 
 def check_and_note_altered(
@@ -33,7 +39,7 @@ def check_and_note_altered(
     # DEST may be read-only, and the caller reports the files either way.
     with suppress(OSError), locked(assessment.store, name, Waiting(name, runner)) as store:
         state = store.load(name)
-        if state.current and state.current.id == assessment.version.id and not state.switch:
-            no_stamps = {(file.suffix, file.path): "" for file in altered}
+        if state.current and state.is_settled_on(assessment.version):
+            no_stamps = {file.key: _NO_STAMP for file in altered}
             store.save(replace(state, current=with_stamps(state.current, no_stamps)))
     return altered

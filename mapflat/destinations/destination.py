@@ -5,14 +5,17 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Collection
 
-from mapflat.destinations.move import Move
+from mapflat.destinations.move import FileMover
 from mapflat.flatten.columns import FlatTable
 from mapflat.ledger.records import DatasetState, Switch
 from mapflat.ledger.store import Store
 
 
 class Destination(ABC):
-    """One dataset's plain folders, or its Delta Lake or Iceberg tables. Each has a suffix."""
+    """One dataset's plain folders, or its Delta Lake or Iceberg tables.
+
+    Each folder or table is named by a suffix to the dataset's name.
+    """
 
     def __init__(self, store: Store, state: DatasetState) -> None:
         self._store = store
@@ -28,7 +31,7 @@ class Destination(ABC):
         """
 
     @abstractmethod
-    def move(self, switch: Switch) -> Move:
+    def mover(self, switch: Switch) -> FileMover:
         """The steps that make the switch's version the one that readers see."""
 
     def admit(
@@ -38,7 +41,7 @@ class Destination(ABC):
         partitions: Collection[str],
         unlike_folder: Collection[str],
     ) -> FlatTable:
-        """The columns as new files must have them, unless readers would get them wrong here.
+        """The columns as new files must have them here. Refuses any that readers would get wrong.
 
         `unlike_folder` names the columns that differ from the Hive folder of the same name.
         """

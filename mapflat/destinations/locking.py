@@ -1,4 +1,4 @@
-"""Having a dataset to oneself."""
+"""The lock that lets one process at a time change a dataset's files and state."""
 
 from __future__ import annotations
 
@@ -17,12 +17,12 @@ class BusyError(NotReadyError):
 @contextmanager
 def locked(store: Store, dataset: str, waiting: Callable[[], None]) -> Iterator[Store]:
     """The store under the dataset's lock. `waiting` is called again and again until it is free."""
-    with store.lock(dataset).lock(waiting) as still_held:
-        yield store.under_lock(still_held)
+    with store.lock(dataset).lock(waiting) as is_lock_ours:
+        yield store.under_lock(is_lock_ours)
 
 
 class Waiting:
-    """What a run does while another has the dataset."""
+    """The `waiting` of a run: it reports the wait once, and ends it if the run is stopped."""
 
     def __init__(self, dataset: str, runner: Runner) -> None:
         self._dataset = dataset

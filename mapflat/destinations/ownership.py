@@ -1,4 +1,7 @@
-"""Every output folder has one owner, and every source one dataset in a DEST."""
+"""Refusals that give each output folder one owner, and each source one dataset in a DEST.
+
+This reads listings, states and the ends of files in DEST, and writes nothing.
+"""
 
 from __future__ import annotations
 
@@ -8,28 +11,39 @@ from contextlib import suppress
 
 from mapflat.errors import MapflatError, RefusedError
 from mapflat.ledger.integrity import data_files
-from mapflat.ledger.records import DatasetState
+from mapflat.ledger.records import DatasetState, Version
 from mapflat.ledger.store import Store
 from mapflat.sources.folder.files import STATE_FOLDER
 from mapflat.sources.snapshot import Dataset
 from mapflat.storage import Location
 
 # The name of the program that wrote a Parquet file is near the end of its footer.
-_WRITER = b"mapflat version"
-_TAIL = 1 << 20
+_WRITER_NAME = b"mapflat version"
+_TAIL_BYTES = 1 << 20
 _USE_SELECT = "To migrate a part of a lake, give the same SOURCE and DEST each time, with --select."
 
 
 def was_written_by_mapflat(file: Location, size: int) -> bool:
     with suppress(OSError):
-        return _WRITER in file.read(max(0, size - _TAIL), size)
+        return _WRITER_NAME in file.read(max(0, size - _TAIL_BYTES), size)
     return False
+
+
+def _versions_in_output(state: DatasetState) -> list[Version]:
+    """The published version, and the one that an unfinished switch brings."""
+    versions = [state.current] if state.current else []
+    if state.switch:
+        versions.append(state.switch.version)
+    return versions
 
 
 def suffixes_of(state: DatasetState) -> set[str]:
     """The suffixes of the dataset's folders."""
-    versions = (state.current, state.switch and state.switch.version)
-    return {f.suffix for v in versions if v for each in v.file_sets[:1] for f in each.files}
+    suffixes: set[str] = set()
+    for version in _versions_in_output(state):
+        if version.file_sets:  # any one set has a file in each folder
+            suffixes.update(file.suffix for file in version.file_sets[0].files)
+    return suffixes
 
 
 def require_no_foreign_file(
@@ -39,8 +53,9 @@ def require_no_foreign_file(
     folder = store.output(state.name, suffix)
     if folder.stat():
         raise _in_the_way(folder)
-    versions = (state.current, state.switch and state.switch.version)
-    files = [*state.strays, *(file for version in versions if version for file in version.files)]
+    files = list(state.strays)
+    for version in _versions_in_output(state):
+        files += version.files
     ours = {file.path for file in files if file.suffix == suffix}
     listed = data_files(folder, partitions)
     if foreign := listed.keys() - ours:
@@ -56,6 +71,7 @@ def _in_the_way(file: Location) -> RefusedError:
 
 
 def _foreign_file(store: Store, file: Location, size: int) -> RefusedError:
+    """The refusal for a file that the state does not list, with the likeliest reason for it."""
     if not was_written_by_mapflat(file, size):
         return _in_the_way(file)
     folder = file.folder
@@ -72,8 +88,8 @@ def _foreign_file(store: Store, file: Location, size: int) -> RefusedError:
     )
 
 
-def _states_of(store: Store, names: Iterable[str]) -> list[DatasetState]:
-    """The states of those that are published. A damaged one is for its own run to report."""
+def _published_states(store: Store, names: Iterable[str]) -> list[DatasetState]:
+    """The states of those datasets that are published. A damaged one is left to its own run."""
 
     def load(name: str) -> DatasetState | None:
         with suppress(MapflatError):
@@ -81,31 +97,40 @@ def _states_of(store: Store, names: Iterable[str]) -> list[DatasetState]:
         return None
 
     states = store.root.concurrently(load, names)
-    return [state for state in states if state and (state.current or state.switch)]
+    return [state for state in states if state and state.newest_version]
 
 
 def require_no_other_owner(store: Store, state: DatasetState, suffixes: Collection[str]) -> None:
-    """A folder belongs to a dataset whose name ends at a `/` or a `__` of the folder's."""
-    dataset = state.name
-    for suffix in sorted(set(suffixes) - suffixes_of(state)):
-        folder = dataset + suffix
-        names = {folder[: match.start()] for match in re.finditer(r"(?=/|__|$)", folder)}
-        for other in _states_of(store, names - {"", dataset}):
+    """Refuse a new output folder that is, or lies in, a folder of another dataset."""
+    new_suffixes = set(suffixes) - suffixes_of(state)
+    for suffix in sorted(new_suffixes):
+        folder = state.name + suffix
+        for other in _published_states(store, _possible_owners(folder) - {state.name}):
             for other_suffix in suffixes_of(other):
-                if f"{folder}/".startswith(f"{other.name}{other_suffix}/"):
+                other_folder = other.name + other_suffix
+                if folder == other_folder or folder.startswith(f"{other_folder}/"):
                     raise RefusedError(
-                        f"its output {folder} would lie in {other.name}{other_suffix}, "
+                        f"its output {folder} would lie in {other_folder}, "
                         f"a folder of the dataset {other.name}",
                         "Rename one of the two, or migrate it to another DEST.",
                     )
 
 
+def _possible_owners(folder: str) -> set[str]:
+    """The datasets that could have this folder: its path, and that up to each `/` or `__`."""
+    ends = [match.start() for match in re.finditer(r"(?=/|__|$)", folder)]
+    return {folder[:end] for end in ends if end > 0}
+
+
 def require_not_published_under_another_name(store: Store, dataset: Dataset) -> None:
-    """A dataset is named by its path below SOURCE, so another SOURCE would publish it again."""
+    """Refuse a dataset that DEST has from a run whose SOURCE was a folder above or below ours.
+
+    A dataset is named by its path below SOURCE, so it would be published a second time.
+    """
     url = dataset.location.url
     steps = url.rpartition("://")[2].strip("/").split("/")
     names = {"/".join(steps[start:]) for start in range(len(steps))} - {dataset.name}
-    for other in _states_of(store, names):
+    for other in _published_states(store, names):
         if other.current and other.current.source_url == url:
             raise RefusedError(
                 f"DEST already has it as {other.name}, from a run with another SOURCE",

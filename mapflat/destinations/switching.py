@@ -1,7 +1,8 @@
 """Switching a dataset to another version, restartably, whatever its destination.
 
 The state records the switch before anything visible changes, and each step can be repeated, so
-the next run finishes what a killed one began. Only files that the state names are ever deleted.
+the next run finishes what a killed one began. Only working files, and files that the state names,
+are ever deleted. The caller of each function holds the dataset's lock.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ from mapflat.config.settings import Placement
 from mapflat.destinations.destination import Destination
 from mapflat.destinations.folder import FolderDestination
 from mapflat.destinations.table import TableDestination
-from mapflat.ledger.records import DatasetState, Switch
+from mapflat.ledger.records import DatasetState, Switch, Version
 from mapflat.ledger.store import Store
 from mapflat.storage.location import is_draft
 
@@ -24,55 +25,65 @@ def destination_of(store: Store, state: DatasetState, placement: Placement) -> D
 
 
 def commit(store: Store, state: DatasetState, switch: Switch) -> DatasetState:
-    """Carry out a switch, whose folders have been found to be our own."""
+    """Record a switch and carry it out. Gives the new state, or the old if it had to be undone.
+
+    The caller has asked `Destination.require_own` about the folders that get new files.
+    """
     state = replace(state, switch=switch)
     store.save(state)
     return _carry_out(store, state, switch)
 
 
 def finish(store: Store, state: DatasetState) -> DatasetState:
-    """Finish the state's switch, if it has one, and save the new state."""
+    """Finish the switch that a killed run left in the state, if any. Gives the new state."""
     if not state.switch:
         return state
     versions = store.versions(state.name)
     for entry in versions.walk():
-        if is_draft(entry.path):  # the run was killed while it set a file aside
+        if is_draft(entry.path):  # the run was killed while it copied a file here
             (versions / entry.path).delete()
     versions.abort_uploads()
     return _carry_out(store, state, state.switch)
 
 
 def _carry_out(store: Store, state: DatasetState, switch: Switch) -> DatasetState:
-    move = destination_of(store, state, switch.version.placement).move(switch)
-    if not move.switch():
-        state = replace(state, switch=None)
-        store.save(state)
-        return state
+    mover = destination_of(store, state, switch.version.placement).mover(switch)
+    was_switched = mover.switch()
+    if was_switched:
+        store.record(switch.audit)
+        store.require_lock()
+        mover.delete_released_files()
+        remove_working_files(store, state.name)
+        new_state = _state_after(state, switch, mover.restamped_version())
+    else:
+        new_state = replace(state, switch=None)
+    store.save(new_state)
+    return new_state
 
-    store.record(switch.audit)
-    store.require_lock()
-    move.delete_released_files()
-    remove_working_files(store, state.name)
 
-    known_parts = set(switch.version.parts)
-    for version in switch.retained if switch.gone or state.retired else ():
-        known_parts.update(version.parts)
-    state = DatasetState(
+def _state_after(state: DatasetState, switch: Switch, current: Version) -> DatasetState:
+    # A part is remembered as gone or retired only while some version has its rows.
+    known_parts: set[str] = set()
+    if switch.gone or state.retired:
+        for version in (switch.version, *switch.retained):
+            known_parts.update(version.parts)
+
+    # Pruning publishes nothing, so it does not make good an attempt that failed.
+    is_pruning = switch.audit.outcome == "pruned"
+    return DatasetState(
         name=state.name,
-        current=move.restamped(),
+        current=current,
         retained=switch.retained,
         held=switch.held,
-        failure=state.failure if switch.audit.outcome == "pruned" else None,
+        failure=state.failure if is_pruning else None,
         refused_parts=state.refused_parts,
         gone=switch.gone & known_parts,
         retired=state.retired & known_parts,
     )
-    store.save(state)
-    return state
 
 
 def remove_working_files(store: Store, dataset: str, *, keep_pieces: bool = False) -> None:
-    """Remove what an unfinished run left, once the state is known to have no switch."""
+    """Delete a dataset's staged files and pieces. No unfinished switch may still need them."""
     store.require_lock()
     store.incoming(dataset).delete_tree()
     if not keep_pieces:

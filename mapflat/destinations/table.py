@@ -2,6 +2,7 @@
 
 New files are put in place first, where no reader looks at them until the commit that names them.
 Whether that commit was made is read from the log, so the next run finishes what a killed one began.
+A file is deleted from a table's folder only if no published or retained version has it.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ from msgspec.structs import replace
 
 from mapflat.config.settings import Placement
 from mapflat.destinations.destination import Destination
-from mapflat.destinations.move import Move
+from mapflat.destinations.move import FileMover
 from mapflat.destinations.ownership import (
     require_no_foreign_file,
     require_no_other_owner,
@@ -48,9 +49,10 @@ class TableDestination(Destination):
         for suffix in sorted({*suffixes, *suffixes_of(self._state)}):
             log = self._log(suffix)
             published = _sizes(self._state.current, suffix)
-            if log.contents and (change := log.outside_change(published)):
-                raise _changed_by_another(log, change, is_published=bool(published))
-            if not log.contents and not published:
+            if log.contents:
+                if change := log.outside_change(published):
+                    raise _changed_by_another(log, change, is_published=bool(published))
+            elif not published:
                 require_no_foreign_file(self._store, self._state, suffix)
 
     def admit(
@@ -70,23 +72,35 @@ class TableDestination(Destination):
                     "and a table has room for only one of the two",
                     _ANOTHER_DEST,
                 )
-        keys = {key for partition in partitions for key in partition_values(partition)}
-        repeated = keys & {column.name for column in table.columns}
-        if log.contents and (hidden := repeated & set(log.contents.partition_columns)):
-            raise RefusedError(
-                f"the new column {min(hidden)!r} has the name of a partition column of "
-                f"{log.folder.url}",
-                "Rename it or drop it with a rule.",
-            )
+        _require_no_hidden_partition_column(log, table, partitions)
         field_ids = log.field_ids(table.fields, _sizes(self._state.current, suffix))
-        numbered = zip(table.columns, field_ids, strict=True)
-        return replace(table, columns=tuple(replace(c, field_id=n) for c, n in numbered))
+        columns = [
+            replace(column, field_id=field_id)
+            for column, field_id in zip(table.columns, field_ids, strict=True)
+        ]
+        return replace(table, columns=tuple(columns))
 
     def file_tag(self, batch: int, version: str) -> str:
         return tag_of(batch, version)
 
-    def move(self, switch: Switch) -> Move:
-        return _TableMove(self._store, self._state, switch)
+    def mover(self, switch: Switch) -> FileMover:
+        return _TableMover(self._store, self._state, switch)
+
+
+def _require_no_hidden_partition_column(
+    log: TableLog, table: FlatTable, partitions: Collection[str]
+) -> None:
+    if not log.contents:
+        return
+    keys = {key for partition in partitions for key in partition_values(partition)}
+    names = {column.name for column in table.columns}
+    hidden = keys & names & set(log.contents.partition_columns)
+    if hidden:
+        raise RefusedError(
+            f"the new column {min(hidden)!r} has the name of a partition column of "
+            f"{log.folder.url}",
+            "Rename it or drop it with a rule.",
+        )
 
 
 def _sizes(version: Version | None, suffix: str) -> dict[str, int]:
@@ -108,7 +122,7 @@ def _changed_by_another(log: TableLog, change: str, *, is_published: bool) -> Re
 
 @dataclass(frozen=True)
 class _TableSwitch:
-    """One table, with the sizes of its files before and after."""
+    """The switch of one table. `old` and `new` have the sizes of its files, by path."""
 
     log: TableLog
     old: dict[str, int]
@@ -116,26 +130,31 @@ class _TableSwitch:
 
     @property
     def live(self) -> dict[str, int]:
+        """The files that the log names now."""
         return self.log.contents.files if self.log.contents else {}
 
     @property
     def is_committed(self) -> bool:
-        """Another writer may have added files since. The next run then says so."""
+        """Whether the log names all new files and no old one.
+
+        Another writer may have added files since. The next run then says so.
+        """
         has_old_file = any(path in self.live for path in self.old.keys() - self.new.keys())
         return self.new.keys() <= self.live.keys() and not has_old_file
 
     @property
-    def obstacle(self) -> str:
+    def obstacle(self) -> str | None:
+        """What another writer has done to the table that rules our commit out."""
         if self.is_committed or not self.log.contents:
-            return ""
+            return None
         return self.log.outside_change(self.old, self.new)
 
     @property
     def can_commit(self) -> bool:
-        """Asked once the incoming files are in place. A new log needs the others too."""
+        """Whether the table would read rightly after the commit. The new files are in place."""
         if self.is_committed or not self.new:
             return True
-        if not self.log.contents:
+        if not self.log.contents:  # a new log names the files that stay too
             return all(self.log.folder.concurrently(self._is_present, self.new))
         return self.log.can_take(self.new)
 
@@ -143,44 +162,43 @@ class _TableSwitch:
         return (self.log.folder / path).stat() is not None
 
     def commit(self, version: str) -> None:
-        if not self.is_committed or self._awaits_columns():
-            added = {path: size for path, size in self.new.items() if path not in self.live}
-            removed = tuple(path for path in self.live if path not in self.new)
-            schema = self.log.schema_of(self.new) if self.new else None
-            self.log.commit(Commit(version=version, schema=schema, added=added, removed=removed))
-        else:
+        if self.is_committed and not self._awaits_columns():
             self.log.complete()
+            return
+        added = {path: size for path, size in self.new.items() if path not in self.live}
+        removed = tuple(path for path in self.live if path not in self.new)
+        schema = self.log.schema_of(self.new) if self.new else None
+        self.log.commit(Commit(version=version, schema=schema, added=added, removed=removed))
 
     def _awaits_columns(self) -> bool:
         """Whether a kill came between the two commits that Delta Lake needs for some rollbacks."""
         if not self.old or not self.new or self.old == self.new:
             return False
-        has_other_columns = bool(self.log.outside_change(self.new))
-        return has_other_columns and not self.log.outside_change(self.new, self.old)
+        is_as_wanted = not self.log.outside_change(self.new)
+        if is_as_wanted:
+            return False
+        # With the old columns allowed too, any change that is left is another writer's.
+        return not self.log.outside_change(self.new, self.old)
 
 
-class _TableMove(Move):
+class _TableMover(FileMover):
     def switch(self) -> bool:
-        if self._switch.audit.outcome == "pruned":
+        if self._switch.audit.outcome == "pruned":  # readers see the same files as before
             return True
         tables = self._tables()
-        obstacles = [(table, table.obstacle) for table in tables if table.obstacle]
         has_begun = any(table.is_committed and table.old != table.new for table in tables)
-        if obstacles and has_begun:  # no way back is safe, so the switch waits
-            table, obstacle = obstacles[0]
-            raise _changed_by_another(table.log, obstacle, is_published=True)
-        is_ready = not obstacles and self._put_in_place() and all(t.can_commit for t in tables)
-        if not is_ready and not has_begun:
-            self._take_out_of_place(tables)
+        if has_begun:
+            # No way back is safe, so the switch goes on, or waits until the table is restored.
+            for table in tables:
+                if obstacle := table.obstacle:
+                    raise _changed_by_another(table.log, obstacle, is_published=True)
+            self._put_incoming_files_in_place()
+        elif not self._prepare(tables):
+            self._delete_unpublished_files(tables)
             return False
 
         # The copies are out of reach of the table's own VACUUM and snapshot expiry.
-        self._copy_all(
-            (self._live(file), self._aside(file_set, file))
-            for file_set in self._outgoing
-            if file_set.key in self._retained
-            for file in file_set.files
-        )
+        self._retain_outgoing_files()
         for table in tables:
             self._store.require_lock()
             table.commit(self._switch.version.id)
@@ -188,57 +206,68 @@ class _TableMove(Move):
                 table.log.folder.flush()
         return True
 
+    def delete_released_files(self) -> None:
+        """Delete what no version needs any more, from the tables' folders and from `versions/`.
+
+        Until then a retained file stays in its table too, for those who read an earlier version.
+        """
+        published = {file_set.key for file_set in self._switch.version.file_sets}
+        unneeded = [
+            file_set
+            for file_set in (*self._outgoing, *self._released_sets())
+            if file_set.key not in published and file_set.key not in self._to_retain
+        ]
+        self._delete_all(self._live(file) for file in files_of(unneeded))
+        super().delete_released_files()
+
     def _tables(self) -> list[_TableSwitch]:
-        """The main table comes last, so that its new rows never lack their items."""
+        """The dataset's tables. The main one is last, so that its rows never lack their items."""
         old = self._state.current
         new = self._switch.version
-        suffixes = {file.suffix for version in (old, new) if version for file in version.files}
+        suffixes = set(new.suffixes)
+        if old:
+            suffixes.update(old.suffixes)
         return [
             _TableSwitch(
-                log_of(self._store, self._state.name, suffix, new.placement),
-                _sizes(old, suffix),
-                _sizes(new, suffix),
+                log=log_of(self._store, self._state.name, suffix, new.placement),
+                old=_sizes(old, suffix),
+                new=_sizes(new, suffix),
             )
             for suffix in sorted(suffixes, reverse=True)
         ]
 
-    def _put_in_place(self) -> bool:
-        """Whether every incoming file is intact in its table's folder now."""
+    def _prepare(self, tables: list[_TableSwitch]) -> bool:
+        """Put the incoming files in place, and tell whether every table can be committed."""
+        if any(table.obstacle for table in tables):
+            return False
+        if not self._put_incoming_files_in_place():
+            return False
+        return all(table.can_commit for table in tables)
 
-        def put(pair: tuple[FileSet, OutputFile]) -> bool:
-            file_set, file = pair
-            live = self._live(file)
-            staged = self._staged_folder(file.suffix) / file.path
-            aside = self._aside(file_set, file)
-            if is_same_file(file, staged.stat(), staged):
-                staged.move_to(live)
-            elif is_same_file(file, live.stat(), live):
-                pass
-            elif is_same_file(file, aside.stat(), aside):
-                aside.copy_to(live)
-            else:
-                return False
-            return True
-
+    def _put_incoming_files_in_place(self) -> bool:
+        """Bring each incoming file to its table's folder. Gives False if one is lost."""
         pairs = [(file_set, file) for file_set in self._incoming for file in file_set.files]
-        return all(list(self._store.dest.concurrently(put, pairs)))
+        are_in_place = list(self._store.dest.concurrently(lambda pair: self._put(*pair), pairs))
+        return all(are_in_place)
 
-    def _take_out_of_place(self, tables: list[_TableSwitch]) -> None:
-        """Delete the files of a version that will not be published, unless a log names them."""
+    def _put(self, file_set: FileSet, file: OutputFile) -> bool:
+        live = self._live(file)
+        staged = self._staged(file)
+        retained = self._retained(file_set, file)
+        if is_same_file(file, staged.stat(), staged):
+            staged.move_to(live)
+            return True
+        if is_same_file(file, live.stat(), live):
+            return True
+        if is_same_file(file, retained.stat(), retained):
+            retained.copy_to(live)
+            return True
+        return False
+
+    def _delete_unpublished_files(self, tables: list[_TableSwitch]) -> None:
+        """Delete the files of a new version that will not be published, unless a log names them."""
+        if self._switch.audit.outcome != "published":  # a retained version still has them
+            return
         named = {path for table in tables for path in table.live}
-        is_new = self._switch.audit.outcome == "published"
-        for file in files_of(self._incoming) if is_new else ():
-            if file.path not in named:
-                self._live(file).delete()
-
-    def delete_released_files(self) -> None:
-        """A retained file stays in its table too, for those who read an earlier version."""
-        published = {file_set.key for file_set in self._switch.version.file_sets}
-        released = [
-            file_set
-            for file_set in (*self._outgoing, *self._released())
-            if file_set.key not in published and file_set.key not in self._retained
-        ]
-        files = [self._live(file) for file in files_of(released)]
-        list(self._store.dest.concurrently(lambda file: file.delete(), files))
-        super().delete_released_files()
+        unnamed = [file for file in files_of(self._incoming) if file.path not in named]
+        self._delete_all(self._live(file) for file in unnamed)

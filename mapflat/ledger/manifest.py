@@ -20,6 +20,11 @@ from mapflat.sources.snapshot import SourcePart
 MAIN_TABLE = ""
 MAIN_FOLDER = ""
 
+# Tells a file from the others of its version: its folder's suffix, and its path in that folder.
+FileKey = tuple[str, str]
+# Tells a set from every other that the dataset has had: its version, and its first file's path.
+FileSetKey = tuple[str, str]
+
 # The places where a rule has cast a part's values, each with the type that they had.
 OwnTypes = tuple[tuple[Place, Node], ...]
 
@@ -58,6 +63,7 @@ class PartRecord(Struct, frozen=True, omit_defaults=True, gc=False):
         )
 
     def is_listed_as(self, part: SourcePart) -> bool:
+        """Whether a listing shows the part at this path unchanged."""
         return self.stamp == part.stamp and self.size == part.size
 
 
@@ -78,7 +84,7 @@ class RowRange(Struct, frozen=True, omit_defaults=True, gc=False):
 
 
 class RowNumbers(Struct, frozen=True, array_like=True, gc=False):
-    """The rows of a row group are numbered from `first`. They keep these numbers when copied."""
+    """The numbers of a row group's rows, from `first` on. Rows keep them when they are copied."""
 
     first: int
     rows: int
@@ -97,6 +103,15 @@ class OutputFile(Struct, frozen=True, gc=False):
     rows: int
     stamp: str = ""
 
+    @property
+    def key(self) -> FileKey:
+        return self.suffix, self.path
+
+    @property
+    def partition(self) -> str:
+        """The Hive folder that the file lies in, which is empty at the top."""
+        return self.path.rpartition("/")[0]
+
     def within_dest(self, dataset: str) -> str:
         return f"{dataset}{self.suffix}/{self.path}"
 
@@ -111,7 +126,7 @@ class PartVerdict(Struct, frozen=True, omit_defaults=True, gc=False):
 class FileSet(Struct, frozen=True, omit_defaults=True):
     """The files that hold the same source rows: one in each of the dataset's folders.
 
-    Format 1 cut each table into files on its own, so there a set is all files of a partition.
+    Format 1 divided each table into files on its own, so there a set is all files of a partition.
     """
 
     version: str  # the one that wrote the files; later versions share them
@@ -125,8 +140,7 @@ class FileSet(Struct, frozen=True, omit_defaults=True):
     is_format_1: bool = False
 
     @property
-    def key(self) -> tuple[str, str]:
-        """Tells the set from every other that the dataset has had."""
+    def key(self) -> FileSetKey:
         return self.version, self.files[0].path
 
     @property
@@ -171,7 +185,7 @@ def rows_by_parts(ranges: Iterable[RowRange]) -> Counter[tuple[str, ...]]:
 
 
 def told_apart(row_range: RowRange, total: int, rows_of_part: dict[str, int]) -> list[RowRange]:
-    """A range of several parts, cut wherever the known row counts, by part id, allow it.
+    """A range of several parts, divided wherever the known row counts, by part id, allow it.
 
     The parts have `total` rows, some of which may lie in other files.
     """
@@ -179,28 +193,29 @@ def told_apart(row_range: RowRange, total: int, rows_of_part: dict[str, int]) ->
         return [row_range]
     first = row_range.offset
     end = first + row_range.rows
-    pieces = []
+    ranges = []
     start = 0
-    for piece in _pieces(row_range.parts, total, rows_of_part):
-        rows = min(start + piece.rows, end) - max(start, first)
-        is_empty_and_here = not piece.rows and (first <= start < end or start == end == total)
-        if rows > 0 or is_empty_and_here:
-            pieces.append(RowRange(piece.parts, rows, max(first - start, 0)))
-        start += piece.rows
-    return pieces
+    for whole in _divided(row_range.parts, total, rows_of_part):
+        rows_here = min(start + whole.rows, end) - max(start, first)
+        starts_here = first <= start < end or start == end == total
+        if rows_here > 0 or (whole.rows == 0 and starts_here):
+            ranges.append(RowRange(whole.parts, rows_here, offset=max(first - start, 0)))
+        start += whole.rows
+    return ranges
 
 
-def _pieces(parts: Sequence[PartRecord], rows: int, known: dict[str, int]) -> list[RowRange]:
-    """Parts of known length are taken off both ends. The rest has the rows that are left."""
-    rest = deque(parts)
-    first: list[RowRange] = []
-    last: list[RowRange] = []
-    while len(rest) > 1 and rest[0].id in known:
-        part = rest.popleft()
-        first.append(RowRange((part,), known[part.id]))
-        rows -= known[part.id]
-    while len(rest) > 1 and rest[-1].id in known:
-        part = rest.pop()
-        last.append(RowRange((part,), known[part.id]))
-        rows -= known[part.id]
-    return [*first, RowRange(tuple(rest), rows), *reversed(last)]
+def _divided(
+    parts: Sequence[PartRecord], total: int, rows_of_part: dict[str, int]
+) -> list[RowRange]:
+    """A range for each part of known length at either end, and one for all between them."""
+    middle = deque(parts)
+    leading: list[RowRange] = []
+    trailing: list[RowRange] = []
+    while len(middle) > 1 and middle[0].id in rows_of_part:
+        part = middle.popleft()
+        leading.append(RowRange((part,), rows_of_part[part.id]))
+    while len(middle) > 1 and middle[-1].id in rows_of_part:
+        part = middle.pop()
+        trailing.append(RowRange((part,), rows_of_part[part.id]))
+    rows_left = total - sum(row_range.rows for row_range in (*leading, *trailing))
+    return [*leading, RowRange(tuple(middle), rows_left), *reversed(trailing)]

@@ -23,7 +23,7 @@ from mapflat.text import counted
 FORMAT = 2
 AUDIT_FORMAT = 1
 
-_PLACING = ("format", "dest_catalog", "dest_namespace")
+_PLACEMENT_SETTINGS = ("format", "dest_catalog", "dest_namespace")
 
 CheckName = Literal["row_count", "format_version", "flat_schema", "content"]
 CHECK_NAMES: tuple[CheckName, ...] = ("row_count", "format_version", "flat_schema", "content")
@@ -64,7 +64,7 @@ class Figures(Struct, frozen=True):
     keys: int = 0
     keys_sampled: int | None = None  # None where no sample was taken
     keys_missed: int | None = None
-    key_density: float | None = None  # the share of key columns' cells that a row has
+    key_density: float | None = None  # the fraction of key columns' cells that a row has
     json_columns: int = 0
     companion_columns: int = 0
     shadowed_entries: int = 0
@@ -127,21 +127,32 @@ class Version(Struct, frozen=True, kw_only=True, dict=True):
     replaced: datetime | None = None
     is_whole: bool = True
 
+    @property
+    def is_format_1(self) -> bool:
+        return self.settings is None
+
     @cached_property
     def files(self) -> tuple[OutputFile, ...]:
         return files_of(self.file_sets)
 
+    @property
+    def suffixes(self) -> list[str]:
+        """The suffixes of the version's folders."""
+        return list(dict.fromkeys(file.suffix for file in self.files))
+
     def sizes(self, suffix: str) -> dict[str, int]:
-        """Those of one folder's files, by path."""
+        """The sizes of one folder's files, by path."""
         return {file.path: file.size for file in self.files if file.suffix == suffix}
 
     @cached_property
     def placement(self) -> Placement:
-        own = {name: value for name, value in (self.settings or {}).items() if name in _PLACING}
-        return msgspec.convert(own, Settings).placement()
+        settings = self.settings or {}
+        given = {name: settings[name] for name in _PLACEMENT_SETTINGS if name in settings}
+        return msgspec.convert(given, Settings).placement()
 
     @cached_property
     def parts(self) -> dict[str, PartRecord]:
+        """The parts whose rows the version has, by id."""
         return parts_of(self.file_sets)
 
 
@@ -153,6 +164,8 @@ class SchemaChanges(Struct, frozen=True):
 
 
 class AuditEntry(Struct, frozen=True, kw_only=True):
+    """One event in a dataset's audit trail. docs/audit.md describes the fields."""
+
     format: int = AUDIT_FORMAT
     id: str
     time: datetime
@@ -209,6 +222,8 @@ class Switch(Struct, frozen=True):
 
 
 class DatasetState(Struct, frozen=True, kw_only=True):
+    """All that DEST knows of a dataset now. It is replaced whole, under the dataset's lock."""
+
     format: int = FORMAT
     name: str
     current: Version | None = None
@@ -224,7 +239,20 @@ class DatasetState(Struct, frozen=True, kw_only=True):
     # Files of ours in the output folders that no version accounts for. They may be replaced.
     strays: tuple[OutputFile, ...] = ()
 
+    @property
+    def newest_version(self) -> Version | None:
+        """The version that is published, or that will be once the switch is finished."""
+        return self.switch.version if self.switch else self.current
+
+    def is_settled_on(self, version: Version) -> bool:
+        """Whether this version is the published one, and no switch has begun."""
+        return not self.switch and self.current is not None and self.current.id == version.id
+
 
 def entries_of(parts: dict[str, PartRecord]) -> tuple[Entry, ...]:
-    """Parts as the audit trail lists them."""
-    return tuple(Entry(p.path, p.size, p.stamp, p.modified) for p in parts.values() if p.path)
+    """Parts as the audit trail lists them, but for those whose path format 1 did not record."""
+    return tuple(
+        Entry(part.path, part.size, part.stamp, part.modified)
+        for part in parts.values()
+        if part.path
+    )

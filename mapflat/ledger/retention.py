@@ -1,30 +1,34 @@
-"""Which replaced files are kept, and which of them hold rows that are nowhere else in DEST.
+"""Which replaced files are kept, and which of them hold data that is nowhere else in DEST.
 
-Nothing here deletes: the destination does, going by what these functions leave out.
+Such a file set is a *last copy*. It outlasts `keep_versions`, until it is pruned. Nothing here
+deletes: a switch deletes the files of the sets that these functions leave out.
 """
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime
 
 from msgspec.structs import replace
 
-from mapflat.ledger.manifest import FileSet, PartRecord, parts_of
+from mapflat.ledger.manifest import FileSet, FileSetKey, PartRecord, parts_of
 from mapflat.ledger.records import DatasetState, Version
 
-FileSetKey = tuple[str, str]
+
+def dropped_since(retained: PartRecord, published: PartRecord) -> list[str]:
+    """What rules have left out of a published part, and its retained copy still has."""
+    return [name for name in published.dropped if name not in retained.dropped]
 
 
-def is_held_only_here(part: PartRecord, published: dict[str, PartRecord]) -> bool:
-    """Whether the published files lack a retained part, or rules have left less of it there."""
-    successor = published.get(part.id)
-    return successor is None or not set(successor.dropped) <= set(part.dropped)
-
-
-def is_last_copy(file_set: FileSet, published: dict[str, PartRecord]) -> bool:
-    parts = (part for each in file_set.ranges if each.rows for part in each.parts)
-    return any(is_held_only_here(part, published) for part in parts)
+def is_last_copy(file_set: FileSet, published: Mapping[str, PartRecord]) -> bool:
+    """Whether a set has rows, columns or keys that the `published` parts, given by id, lack."""
+    for row_range in file_set.ranges:
+        if row_range.rows == 0:
+            continue
+        for part in row_range.parts:
+            if part.id not in published or dropped_since(part, published[part.id]):
+                return True
+    return False
 
 
 def retained_versions(
@@ -40,48 +44,47 @@ def retained_versions(
     The newest `keep_versions` stay whole, for rollback. Of the others, the last copies stay.
     `lost` names those of the current version's sets whose files are missing or altered.
     """
-    published = parts_of(each for each in current.file_sets if each.key not in lost)
-    kept_elsewhere = {file_set.key for file_set in current.file_sets}
+    published = parts_of(file_set for file_set in current.file_sets if file_set.key not in lost)
+    already_kept = {file_set.key for file_set in current.file_sets}
     retained: list[Version] = []
     whole_versions = 0
     for version in earlier:
-        if version.id == current.id:
-            continue
+        kept: Version | None = None
         if version.is_whole and whole_versions < keep_versions:
             whole_versions += 1
-            remainder: Version | None = version
+            kept = version
         elif keeps_last_copies:
-            remainder = _with_last_copies_only(version, published, kept_elsewhere)
-        else:
-            remainder = None
-        if remainder:
-            retained.append(remainder)
-            kept_elsewhere.update(file_set.key for file_set in remainder.file_sets)
+            kept = _with_last_copies_only(version, published, already_kept)
+        if kept:
+            retained.append(kept)
+            already_kept.update(file_set.key for file_set in kept.file_sets)
     return tuple(retained)
 
 
 def _with_last_copies_only(
-    version: Version, published: dict[str, PartRecord], kept_elsewhere: set[FileSetKey]
+    version: Version, published: Mapping[str, PartRecord], already_kept: set[FileSetKey]
 ) -> Version | None:
-    last_copies = tuple(
+    needed = tuple(
         file_set
         for file_set in version.file_sets
-        if file_set.key not in kept_elsewhere and is_last_copy(file_set, published)
+        if file_set.key not in already_kept and is_last_copy(file_set, published)
     )
-    if not last_copies:
+    if not needed:
         return None
     # A rollback is the only way to publish the rows that format 1 dropped from its output.
-    is_format_1 = version.settings is None
-    if is_format_1 or len(last_copies) == len(version.file_sets):
+    if version.is_format_1 or len(needed) == len(version.file_sets):
         return version
-    return replace(version, file_sets=last_copies, is_whole=False)
+    return replace(version, file_sets=needed, is_whole=False)
 
 
-def set_aside(retained: Iterable[Version], current: Version | None) -> dict[FileSetKey, FileSet]:
-    """The sets of the retained versions that are not published, and so lie in `versions/`."""
-    file_sets = {each.key: each for version in retained for each in version.file_sets}
-    for file_set in current.file_sets if current and file_sets else ():
-        file_sets.pop(file_set.key, None)
+def unpublished_sets(
+    retained: Iterable[Version], current: Version | None
+) -> dict[FileSetKey, FileSet]:
+    """The sets of the retained versions that `current` does not share. They lie in `versions/`."""
+    file_sets = {file_set.key: file_set for version in retained for file_set in version.file_sets}
+    if file_sets and current:
+        for file_set in current.file_sets:
+            file_sets.pop(file_set.key, None)
     return file_sets
 
 
@@ -89,25 +92,28 @@ def last_copies(state: DatasetState) -> list[FileSet]:
     """The retained sets that only `prune` deletes."""
     if not state.current:
         return []
-    unpublished = set_aside(state.retained, state.current).values()
+    unpublished = unpublished_sets(state.retained, state.current).values()
     return [file_set for file_set in unpublished if is_last_copy(file_set, state.current.parts)]
 
 
-def after_pruning(state: DatasetState, replaced_before: datetime | None) -> tuple[Version, ...]:
+def retained_after_pruning(
+    state: DatasetState, replaced_before: datetime | None
+) -> tuple[Version, ...]:
     """The retained versions, less those that have a last copy and were replaced before a time."""
-    doomed = {file_set.key for file_set in last_copies(state)}
+    last_copy_keys = {file_set.key for file_set in last_copies(state)}
     remaining = []
     for version in state.retained:
-        has_last_copy = any(file_set.key in doomed for file_set in version.file_sets)
+        has_last_copy = any(file_set.key in last_copy_keys for file_set in version.file_sets)
         replaced = version.replaced or version.created
         is_old_enough = replaced_before is None or replaced < replaced_before
-        if not (has_last_copy and is_old_enough):
+        is_pruned = has_last_copy and is_old_enough
+        if not is_pruned:
             remaining.append(version)
     return tuple(remaining)
 
 
-def freed_by(state: DatasetState, remaining: Sequence[Version]) -> list[FileSet]:
-    """The retained sets that are deleted if only `remaining` are kept."""
-    needed = set_aside(remaining, state.current)
-    unpublished = set_aside(state.retained, state.current)
-    return [file_set for key, file_set in unpublished.items() if key not in needed]
+def prunable_sets(state: DatasetState, replaced_before: datetime | None) -> list[FileSet]:
+    """The sets that pruning deletes: those that no published or remaining version has."""
+    before = unpublished_sets(state.retained, state.current)
+    after = unpublished_sets(retained_after_pruning(state, replaced_before), state.current)
+    return [file_set for key, file_set in before.items() if key not in after]

@@ -1,4 +1,7 @@
-"""Where the records and working files live."""
+"""Where a DEST's states, audit entries and working files lie, and reading and writing records.
+
+This writes only below the state folder, and deletes nothing.
+"""
 
 from __future__ import annotations
 
@@ -14,19 +17,20 @@ import msgspec
 
 from mapflat.errors import NotReadyError, RefusedError
 from mapflat.ledger import format_1
-from mapflat.ledger.manifest import OutputFile
+from mapflat.ledger.manifest import MAIN_FOLDER, OutputFile
 from mapflat.ledger.records import FORMAT, AuditEntry, DatasetState
 from mapflat.sources.folder.files import STATE_FOLDER
 from mapflat.storage import Location
 
 T = TypeVar("T")
+# Is given the error of each record that cannot be read. With None, the first one is raised.
 Damaged = Callable[[RefusedError], None] | None
 
-_OWN_NAME = re.compile(r"(.*/)?part-\d+\.parquet")
+_FLAT_FILE_NAME = re.compile(r"(.*/)?part-\d+\.parquet")
 _AUDIT_NAME = re.compile(r".*/\d+-(?P<key>.+-[0-9a-f]{12})-[^-]+-[^-]+\.json")
 
 
-class _Stamped(msgspec.Struct):
+class _FormatOnly(msgspec.Struct):
     format: int
 
 
@@ -43,7 +47,7 @@ def _format_of(data: bytes, where: str, newest: int = FORMAT) -> int:
     # Our own records begin with it, which spares a pass over one that may be megabytes long.
     if data.startswith(b'{"format":%d,' % newest):
         return newest
-    stored = _parsed(data, _Stamped, where).format
+    stored = _parsed(data, _FormatOnly, where).format
     if stored > newest:
         raise RefusedError(f"its format {stored} is newer than {newest}", "Upgrade mapflat.", where)
     return stored
@@ -56,18 +60,20 @@ def decode(data: bytes, kind: type[T], where: str, newest: int = 1) -> T:
 
 
 def read_record(file: Location, kind: type[T]) -> T | None:
-    """None if there is none, or if a power cut left it empty."""
+    """The record in a file. None if there is no file, or if a power cut left it empty."""
     try:
-        return decode(data, kind, file.url) if (data := file.read()) else None
+        data = file.read()
     except (FileNotFoundError, NotADirectoryError):
         return None
+    return decode(data, kind, file.url) if data else None
 
 
 @functools.lru_cache(maxsize=64)
 def key_of(dataset: str) -> str:
     """A file name for a dataset: recognisable, short, and distinct on any file system."""
     readable = re.sub(r"[^A-Za-z0-9]+", "-", dataset)[-60:].strip("-") or "dataset"
-    return f"{readable}-{hashlib.sha256(dataset.encode(errors='surrogateescape')).hexdigest()[:12]}"
+    name_hash = hashlib.sha256(dataset.encode(errors="surrogateescape")).hexdigest()[:12]
+    return f"{readable}-{name_hash}"
 
 
 def folder_of(main_folder: Location, suffix: str) -> Location:
@@ -76,7 +82,10 @@ def folder_of(main_folder: Location, suffix: str) -> Location:
 
 
 class Store:
-    """DEST and its state. Versions stay beside the output, so that publishing only renames."""
+    """DEST, and the folder `root` that has its state.
+
+    Staged and retained files are in DEST even if the state is not, so publishing only renames.
+    """
 
     def __init__(
         self,
@@ -87,7 +96,7 @@ class Store:
         self.dest = dest
         self.catalogs = catalogs or {}  # the properties of each, for Iceberg tables
         self.root = state or dest / STATE_FOLDER
-        self._still_held: Callable[[], bool] | None = None
+        self._is_lock_ours: Callable[[], bool] | None = None
         # Whether each file is flushed to disk. If not, the run flushes all when it ends.
         self.flushes = True
         self._audit_files: dict[str, list[str]] = {}  # by day, as far as they were asked for
@@ -95,17 +104,18 @@ class Store:
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_audit_files": {}}
 
-    def under_lock(self, still_held: Callable[[], bool]) -> Store:
+    def under_lock(self, is_lock_ours: Callable[[], bool]) -> Store:
         """This store for a lock's holder. It changes no state once the lock has expired."""
         store = Store(self.dest, self.root, self.catalogs)
-        store._still_held = still_held
+        store._is_lock_ours = is_lock_ours
         return store
 
     def require_lock(self) -> None:
-        if self._still_held and not self._still_held():
+        """Stop a run whose lock has expired, before it changes what another run now has."""
+        if self._is_lock_ours and not self._is_lock_ours():
             raise NotReadyError("another run took the dataset over", "Let that one finish.")
 
-    def output(self, dataset: str, suffix: str = "") -> Location:
+    def output(self, dataset: str, suffix: str = MAIN_FOLDER) -> Location:
         return self.dest / f"{dataset}{suffix}"
 
     def versions(self, dataset: str) -> Location:
@@ -123,9 +133,11 @@ class Store:
         return self.incoming(dataset) / f"{version}/table{suffix}"
 
     def staging(self, dataset: str) -> Location:
+        """Where converted pieces wait to be consolidated."""
         return self.root / f"staging/{key_of(dataset)}"
 
     def keys_with_staging(self) -> set[str]:
+        """The `key_of` each dataset that has pieces, whole or begun."""
         staging = self.root / "staging"
         begun = (path.partition("/")[0] for path in staging.unfinished_uploads())
         return {*staging.listing().folders, *begun}
@@ -134,22 +146,35 @@ class Store:
         return self.root / f"locks/{key_of(dataset)}"
 
     def names(self, dataset: str) -> Location:
+        """The record of every column name that the dataset has published."""
         return self.root / f"names/{key_of(dataset)}.json"
 
-    def _state(self, dataset: str) -> Location:
+    def _state_file(self, dataset: str) -> Location:
         return self.root / f"datasets/{key_of(dataset)}.json"
 
     def load(self, dataset: str) -> DatasetState:
+        """A dataset's state, which is blank if it has none yet."""
+        file = self._state_file(dataset)
         try:
-            data = (file := self._state(dataset)).read()
+            data = file.read()
         except (FileNotFoundError, NotADirectoryError):
             return DatasetState(name=dataset)
-        if data:
-            return self._decode_state(data, file.url)
-        # A power cut during a first switch, which had found the output folder free.
-        written = self.output(dataset).walk()
-        names = (entry.path for entry in written if _OWN_NAME.fullmatch(entry.path))
-        return DatasetState(name=dataset, strays=tuple(OutputFile("", n, 0, "", 0) for n in names))
+        if not data:
+            return self._state_after_power_cut(dataset)
+        return self._decode_state(data, file.url)
+
+    def _state_after_power_cut(self, dataset: str) -> DatasetState:
+        """The state that an empty file stands for.
+
+        Only a first switch is not flushed at once, and it had found the output folder free. So the
+        flat files in that folder are ours.
+        """
+        files = [
+            OutputFile(suffix=MAIN_FOLDER, path=entry.path, size=0, sha256="", rows=0)
+            for entry in self.output(dataset).walk()
+            if _FLAT_FILE_NAME.fullmatch(entry.path)
+        ]
+        return DatasetState(name=dataset, strays=tuple(files))
 
     def _decode_state(self, data: bytes, where: str) -> DatasetState:
         if _format_of(data, where) == FORMAT:
@@ -179,12 +204,12 @@ class Store:
         return None
 
     def write(self, file: Location, record: object) -> None:
-        """The caller holds the lock of the dataset that the record is about."""
+        """Write a record as JSON. The caller holds the lock of the dataset that it is about."""
         file.write_locked(msgspec.json.encode(record) + b"\n", durable=self.flushes)
 
     def save(self, state: DatasetState) -> None:
         self.require_lock()
-        self.write(self._state(state.name), state)
+        self.write(self._state_file(state.name), state)
 
     def state_keys(self) -> set[str]:
         """The `key_of` each dataset that has a state."""
@@ -195,8 +220,10 @@ class Store:
         self, damaged: Damaged = None, keys: Iterable[str] | None = None
     ) -> Iterator[DatasetState]:
         """The states of all datasets, or of those with these keys."""
-        paths = [f"{key}.json" for key in (self.state_keys() if keys is None else keys)]
-        return _records(self.root / "datasets", paths, self._decode_state, damaged)
+        if keys is None:
+            keys = self.state_keys()
+        paths = [f"{key}.json" for key in keys]
+        return _read_records(self.root / "datasets", paths, self._decode_state, damaged)
 
     def record(self, entry: AuditEntry) -> None:
         """Add to the audit trail. An entry has its own file, so nothing is ever rewritten."""
@@ -216,13 +243,15 @@ class Store:
         """Every entry, oldest first."""
         folder = self.root / "audit"
         paths = [entry.path for entry in folder.walk() if entry.path.endswith(".json")]
-        return _records(folder, paths, lambda data, url: decode(data, AuditEntry, url), damaged)
+        return _read_records(
+            folder, paths, lambda data, url: decode(data, AuditEntry, url), damaged
+        )
 
 
-def _records(
+def _read_records(
     folder: Location, paths: list[str], parse: Callable[[bytes, str], T], damaged: Damaged
 ) -> Iterator[T]:
-    """With `damaged`, a record that cannot be read is handed to it and passed over."""
+    """The records in these files, in the order of their paths."""
 
     def read(path: str) -> T | None:
         file = folder / path
