@@ -1,0 +1,267 @@
+"""The fast path of the JSON reader: simple objects, parsed with a few passes of numpy.
+
+An object is simple if it has only scalars, no escapes, no spaces but one after a colon or comma,
+and numbers that int64 or a double surely holds. All else is left to DuckDB.
+
+The objects are cut into members on the assumption that all are simple. Every byte is then
+accounted for, as punctuation or as part of a well-formed key or value, which proves the assumption.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from mapflat.flatten import literals, substrings
+from mapflat.flatten.substrings import MARGIN, WORD, PaddedText, Substrings
+from mapflat.parquet import vector as vec
+from mapflat.parquet.keys import look_like_ids
+from mapflat.parquet.types import TEXT_KINDS, Scalar
+from mapflat.parquet.vector import Array, Mask, Vector
+
+_STRING = r'"[^"\\\x00-\x1f]*"'
+_INTEGER = r"0|-?(?:[1-9]\d{0,17}|[1-8]\d{18})"
+_FRACTIONS = "|".join(rf"[1-9]\d{{{n - 1}}}\.\d{{1,{17 - n}}}" for n in range(1, 16))
+_FLOAT = rf"-?(?:0\.0{{0,4}}\d{{1,17}}|{_FRACTIONS})"
+_MEMBER = rf"{_STRING}: ?(?:{_STRING}|{_INTEGER}|{_FLOAT}|true|false|null)"
+_SIMPLE = rf"^\{{(?:{_MEMBER}(?:, ?{_MEMBER})*)?\}}$"
+
+_QUOTE, _BACKSLASH, _COLON, _COMMA, _SPACE, _OPEN, _CLOSE = b'"\\:, {}'
+
+# The kinds of values, numbered like the choices of the union that parsed JSON has.
+STRING, INT, FLOAT, BOOL = range(4)
+NULL = -1
+
+
+class Members(NamedTuple):
+    """The members of some objects, end to end."""
+
+    offsets: Array  # where each object's members begin
+    key_starts: Array  # of all members, or only the first object's if all objects have its keys
+    key_lengths: Array
+    values: Substrings  # as JSON
+
+
+class SimpleObjects(NamedTuple):
+    """Objects that proved to be simple, with their values by kind."""
+
+    members: Members
+    kinds: Array
+    strings: Substrings  # with their quotes
+    integers: Array
+    floats: pa.LargeBinaryArray
+    bools: Mask
+
+    def keys(self, scalar: Scalar) -> Vector:
+        """The key of each member. Strings come as dictionary codes, unless they are ids."""
+        _, starts, lengths, values = self.members
+        keys = substrings.in_place(values.text, starts, lengths)
+        if scalar.kind not in TEXT_KINDS or not keys.length:
+            keys = literals.from_text(keys.strings(), scalar)
+        elif not look_like_ids(keys):
+            if lengths.max() <= WORD:
+                keys = substrings.coded(values.text.words_at(starts).ravel(), lengths)
+            else:
+                keys = vec.deduplicated(keys)
+        if keys.length == len(self.kinds):
+            return keys
+        return keys.with_data(np.tile(keys.data, len(self.kinds) // keys.length))
+
+    def unquoted_strings(self) -> Vector:
+        """The values that are strings. Short ones come as dictionary codes."""
+        text, starts, lengths, heads = self.strings
+        if len(starts) and lengths.max() <= WORD + 1:  # a head holds all but the closing quote
+            return substrings.coded(heads >> np.uint64(8), lengths - 2)
+        return vec.pooled(substrings.in_place(text, starts + 1, lengths - 2).strings())
+
+
+def are_simple(texts: pa.LargeBinaryArray) -> Mask:
+    """Which texts are simple objects. This takes longer than parsing them does."""
+    return vec.matches(texts, _SIMPLE)
+
+
+def lack_escapes(texts: pa.LargeBinaryArray) -> Mask:
+    """Which texts have no backslash and no control character."""
+    offsets, content = vec.string_parts(texts)
+    lacking = np.ones(len(texts), np.bool_)
+    if _has_escapes(content):
+        escapes = np.flatnonzero((content == _BACKSLASH) | (content < _SPACE))
+        lacking[offsets.searchsorted(escapes, side="right") - 1] = False
+    return lacking
+
+
+def _has_escapes(content: Array) -> bool:
+    return bool(content.min(initial=_SPACE) < _SPACE or (content == _BACKSLASH).any())
+
+
+def parse_simple(texts: pa.LargeBinaryArray) -> SimpleObjects | None:
+    """The parsed objects, or None unless all are simple. They must `lack_escapes`."""
+    offsets, content = vec.string_parts(texts)
+    text = PaddedText(content)
+    if not len(texts) or not _are_in_braces(text, offsets):
+        return None
+    is_quote = text.content == _QUOTE
+    quote_count = int(np.count_nonzero(is_quote))
+    members = _cut_like_the_first(text, offsets, is_quote)
+    objects = _with_values_parsed(members, quote_count) if members else None
+    if objects is None:
+        members = _cut_at_quotes(text, offsets, is_quote)
+        objects = _with_values_parsed(members, quote_count) if members else None
+    return objects
+
+
+def _are_in_braces(text: PaddedText, offsets: Array) -> bool:
+    if (offsets[1:] - offsets[:-1]).min() < 2:
+        return False
+    are_opened = text.bytes_at(offsets[:-1]) == _OPEN
+    are_closed = text.bytes_at(offsets[1:], -1) == _CLOSE
+    return bool(are_opened.all() and are_closed.all())
+
+
+def _cut_at_quotes(text: PaddedText, offsets: Array, is_quote: Mask) -> Members | None:
+    """Any objects. None unless keys, punctuation and some value for each key fill them exactly."""
+    quotes = np.flatnonzero(is_quote)
+    if len(quotes) % 2:
+        return None
+    opens = quotes[0::2].copy()
+    closes = quotes[1::2].copy()
+    is_key = text.bytes_at(closes, 1) == _COLON
+    if not is_key.all():
+        keys = np.flatnonzero(is_key)
+        opens = opens.take(keys)
+        closes = closes.take(keys)
+
+    is_filled = offsets[1:] - offsets[:-1] > len("{}")
+    firsts = np.flatnonzero(text.bytes_at(opens, -1) == _OPEN)
+    if not np.array_equal(opens.take(firsts), offsets[:-1].compress(is_filled) + 1):
+        return None
+    member_offsets = np.append(firsts, len(opens))
+    if member_offsets[0]:
+        return None
+    lasts = member_offsets[1:] - 1
+    if not is_filled.all():
+        member_offsets = member_offsets.take(vec.offsets_of(is_filled))
+
+    # A value ends at the comma before the next key, or at its object's brace.
+    starts = closes + 2
+    ends = np.empty_like(starts)
+    np.subtract(opens[1:], 1, out=ends[:-1])
+    ends[lasts] = offsets[1:].compress(is_filled) - 1
+    for positions, step in (starts, 1), (ends, -1):
+        is_space = text.bytes_at(positions) == _SPACE
+        if is_space.any():
+            positions += step * is_space
+    is_ended = text.bytes_at(ends) == _COMMA
+    is_ended[lasts] = True
+    if not is_ended.all() or (ends <= starts).any():
+        return None
+    opens += 1
+    return Members(member_offsets, opens, closes - opens, Substrings.of(text, starts, ends))
+
+
+def _cut_like_the_first(text: PaddedText, offsets: Array, is_quote: Mask) -> Members | None:
+    """Objects that differ from the first only in their values, in half the time. Else None."""
+    first = _cut_at_quotes(text, offsets[:2], is_quote[: offsets[1]])
+    if first is None or not len(first.key_starts):
+        return None
+    # All that stands before each value: `{"a":` or `, "b": `.
+    value_starts = first.values.starts
+    label_starts = np.concatenate([[0], (value_starts + first.values.lengths)[:-1]])
+    label_lengths = value_starts - label_starts
+    objects = len(offsets) - 1
+    last_object = text.content[offsets[-2] :]
+    opens_alike = np.array_equal(last_object[: value_starts[0]], text.content[: value_starts[0]])
+    if not opens_alike or label_lengths.max() > MARGIN:
+        return None
+
+    starts = _key_ends(text, is_quote)
+    if len(starts) != objects * len(value_starts):
+        return None
+    starts += np.tile(value_starts - starts[: len(value_starts)], objects)
+    begins = starts - np.tile(label_lengths, objects)
+    if not np.array_equal(begins[:: len(value_starts)], offsets[:-1]):
+        return None
+    lengths = np.empty_like(starts)
+    np.subtract(begins[1:], starts[:-1], out=lengths[:-1])
+    lengths[-1] = offsets[-1] - starts[-1]
+    lengths[len(value_starts) - 1 :: len(value_starts)] -= 1  # the closing brace
+    if lengths.min() < 1:
+        return None
+
+    heads = _heads_if_labelled_alike(text, starts, label_lengths)
+    if heads is None:
+        return None
+    member_offsets = np.arange(objects + 1) * len(value_starts)
+    values = Substrings(text, starts, lengths, heads)
+    return Members(member_offsets, first.key_starts, first.key_lengths, values)
+
+
+def _key_ends(text: PaddedText, is_quote: Mask) -> Array:
+    """The positions of the quotes that a colon follows, if those are four or more bytes apart."""
+    is_end = np.zeros(len(is_quote) + 4, np.bool_)
+    np.equal(text.content[1:], _COLON, out=is_end[: len(is_quote) - 1])
+    is_end[: len(is_quote)] &= is_quote
+    # Searching four flags at a time takes half as long.
+    fours = is_end[: len(is_end) // 4 * 4].view(np.uint32)
+    positions = np.flatnonzero(fours != 0)
+    # The product moves 0, 1, 2 or 3 into the top byte, by which of the four bytes is 1.
+    within = fours.take(positions)
+    within *= 0x00010203
+    within >>= 24
+    positions <<= 2
+    positions += within
+    return positions
+
+
+def _heads_if_labelled_alike(text: PaddedText, starts: Array, label_lengths: Array) -> Array | None:
+    """The word at each value's start, if the bytes before it are those in the first object."""
+    label_words = -(-int(label_lengths.max()) // WORD)
+    label_size = label_words * WORD
+    windows = text.words_at(starts, -label_size, label_words + 1)
+    heads = windows[:, -1].copy()
+
+    places = np.arange(label_size + WORD)
+    is_label = (places >= label_size - label_lengths[:, None]) & (places < label_size)
+    by_object = windows.reshape(-1, len(label_lengths) * (label_words + 1))
+    by_object &= (is_label * np.uint8(0xFF)).view(np.uint64).ravel()
+    return heads if vec.is_periodic(by_object.ravel(), by_object.shape[1]) else None
+
+
+def _with_values_parsed(members: Members, quote_count: int) -> SimpleObjects | None:
+    """None if a value is no simple scalar, or any quote is not at the edge of a string or key."""
+    values = members.values
+    first_bytes = values.first_bytes
+    is_string = first_bytes == _QUOTE
+    is_word = first_bytes >= ord("a")
+    is_number = ~(is_string | is_word)
+    kinds = is_number.astype(np.int8)  # STRING or INT so far
+
+    strings = values.where(is_string)
+    if quote_count != 2 * (len(first_bytes) + len(strings.starts)):
+        return None
+    are_closed = strings.text.bytes_at(strings.starts + strings.lengths, -1) == _QUOTE
+    if not are_closed.all() or strings.lengths.min(initial=2) < 2:
+        return None
+
+    numbers = values.where(is_number)
+    integers, is_integer = numbers.integers()
+    floats = vec.EMPTY_POOL[:0]
+    if not is_integer.all():
+        floats = numbers.where(~is_integer).to_arrow()
+        if not vec.matches(floats, f"^{_FLOAT}$").all():
+            return None
+        integers = integers.compress(is_integer)
+        kinds[np.flatnonzero(is_number).compress(~is_integer)] = FLOAT
+
+    bools = np.zeros(0, np.bool_)
+    if is_word.any():
+        words = values.where(is_word)
+        is_true = words.equal(b"true")
+        is_bool = is_true | words.equal(b"false")
+        if not (is_bool | words.equal(b"null")).all():
+            return None
+        bools = is_true.compress(is_bool)
+        kinds[np.flatnonzero(is_word)] = np.where(is_bool, BOOL, NULL)
+    return SimpleObjects(members, kinds, strings, integers, floats, bools)

@@ -1,0 +1,188 @@
+"""Many short parts of one text, read as numbers or codes without being copied out first.
+
+Eight bytes of text are handled as one little-endian word, so that each numpy operation does the
+work of eight. Arrow's string functions take about three times as long on such short strings.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from mapflat.flatten.hashing import GOLDEN
+from mapflat.parquet import compute
+from mapflat.parquet import vector as vec
+from mapflat.parquet.vector import Array, Mask, Vector
+
+WORD = 8
+# A window may reach this many bytes beyond either end of the text.
+MARGIN = 64
+
+_U64 = np.uint64
+_EACH_BYTE = 0x0101010101010101
+# Entry n keeps the first n bytes of a word.
+_FIRST_BYTES = np.array([(1 << 8 * count) - 1 for count in range(WORD + 1)], _U64)
+_MOST_DIGITS = 19
+_POWERS_OF_TEN = np.array([10**digits for digits in range(WORD + 1)], _U64)
+# By number of digits, the least integer that has no leading zero. None has no digit.
+_LEAST = np.array([1, 0, *(10**zeros for zeros in range(1, _MOST_DIGITS))], _U64)
+# Integers of 19 digits that begin with 9 may not fit int64, so the JSON reader keeps them as text.
+_INTEGER_LIMIT = 9 * 10**18
+# A table of so many words stays in the processor's cache.
+_MOST_BUCKET_BITS = 16
+# Has a zero byte before a letter, as no string does that is coded.
+_NO_WORD = 1 << 8
+
+
+class PaddedText:
+    """Bytes with a margin of zeros, so that windows near their ends can be read like any other."""
+
+    def __init__(self, content: Array) -> None:
+        margin = np.zeros(MARGIN, np.uint8)
+        self._padded = np.concatenate([margin, content, margin])
+        self.content = self._padded[MARGIN:-MARGIN]
+
+    def bytes_at(self, positions: Array, shift: int = 0) -> Array:
+        """The byte at `shift` from each position."""
+        return self._padded[MARGIN + shift :].take(positions)
+
+    def words_at(self, positions: Array, shift: int = 0, count: int = 1) -> Array:
+        """For each position, a row of the `count` words that begin at `shift` from it."""
+        windows = np.ndarray(
+            len(self.content) + 1, f"V{count * WORD}", self._padded, MARGIN + shift, strides=(1,)
+        )
+        return windows[positions].view(_U64).reshape(-1, count)
+
+
+class Substrings(NamedTuple):
+    """Parts of a text, in its order and without overlap."""
+
+    text: PaddedText
+    starts: Array
+    lengths: Array
+    heads: Array  # the word at each start, which may go on past the substring's end
+
+    @classmethod
+    def of(cls, text: PaddedText, starts: Array, ends: Array) -> Substrings:
+        return cls(text, starts, ends - starts, text.words_at(starts).ravel())
+
+    @property
+    def first_bytes(self) -> Array:
+        return self.heads.astype(np.uint8)
+
+    def where(self, chosen: Mask) -> Substrings:
+        if chosen.all():
+            return self
+        at = np.flatnonzero(chosen)
+        return Substrings(
+            self.text, self.starts.take(at), self.lengths.take(at), self.heads.take(at)
+        )
+
+    def equal(self, word: bytes) -> Mask:
+        """Which are exactly `word`, of at most eight bytes."""
+        starts_alike = self.heads & _FIRST_BYTES[len(word)] == int.from_bytes(word, "little")
+        return starts_alike & (self.lengths == len(word))
+
+    def to_arrow(self) -> pa.LargeBinaryArray:
+        return in_place(self.text, self.starts, self.lengths).strings()
+
+    def integers(self) -> tuple[Array, Mask]:
+        """Their values as int64, and which of them are integers as JSON writes those."""
+        is_negative = self.first_bytes == ord("-")
+        has_negatives = is_negative.any()
+        heads = self.heads
+        digit_counts = self.lengths
+        if has_negatives:
+            heads = heads + is_negative * _U64(ord("0") - ord("-"))  # the sign reads as a zero
+            digit_counts = digit_counts - is_negative
+
+        longest = int(self.lengths.max(initial=0))
+        counts = self.lengths if longest <= WORD else np.minimum(self.lengths, WORD)
+        values, are_integers = _decimal_values(heads, counts)
+        for done in range(WORD, min(longest, _MOST_DIGITS + 1), WORD):
+            counts = np.clip(self.lengths - done, 0, WORD)
+            more, are_digits = _decimal_values(
+                self.text.words_at(self.starts, done).ravel(), counts
+            )
+            values *= _POWERS_OF_TEN.take(counts)
+            values += more
+            are_integers &= are_digits
+
+        are_integers &= values >= _LEAST.take(digit_counts, mode="clip")
+        if longest >= _MOST_DIGITS:
+            are_integers &= (digit_counts <= _MOST_DIGITS) & (values < _INTEGER_LIMIT)
+        signed = values.view(np.int64)
+        if has_negatives:
+            are_integers &= ~is_negative | (signed != 0)  # int64 would lose the sign of -0
+            signed *= 1 - 2 * is_negative.view(np.int8)
+        return signed, are_integers
+
+
+def _decimal_values(words: Array, counts: Array) -> tuple[Array, Mask]:
+    """The number that the first `counts` bytes of each word spell, and whether all are digits."""
+    digits = words ^ _U64(ord("0") * _EACH_BYTE)
+    # The bytes that follow fall off the end, and leading zeros come in.
+    unused_bits = WORD - counts
+    unused_bits <<= 3
+    digits <<= unused_bits.view(_U64)
+
+    # A byte above 9 has its top bit set already, or gets it from this sum.
+    excess = digits + _U64((0x80 - 10) * _EACH_BYTE)
+    excess |= digits
+    excess &= _U64(0x80 * _EACH_BYTE)
+
+    # Each round joins neighbours: digits to pairs, pairs to fours, and fours to the whole.
+    digits *= _U64(10 << 8 | 1)
+    digits >>= _U64(8)
+    digits &= _U64(0x00FF00FF00FF00FF)
+    digits *= _U64(100 << 16 | 1)
+    digits >>= _U64(16)
+    digits &= _U64(0x0000FFFF0000FFFF)
+    digits *= _U64(10_000 << 32 | 1)
+    digits >>= _U64(32)
+    return digits, excess == 0
+
+
+def in_place(text: PaddedText, starts: Array, lengths: Array) -> Vector:
+    """Substrings as a leaf whose pool is the whole text, cut at their edges."""
+    edges = np.empty(2 * len(starts) + 2, np.int64)
+    edges[0] = 0
+    edges[1:-1:2] = starts
+    np.add(starts, lengths, out=edges[2::2])
+    edges[-1] = len(text.content)
+    codes = np.arange(1, 2 * len(starts), 2, dtype=np.int32)
+    return Vector(len(starts), None, codes, pool=vec.strings_from(edges, text.content))
+
+
+def coded(heads: Array, lengths: Array) -> Vector:
+    """Strings of at most a word, and without a zero byte, as a leaf of dictionary codes."""
+    words, codes = _factorized(heads & _FIRST_BYTES.take(lengths))
+    letters = words.view(np.uint8)
+    is_letter = letters != 0
+    offsets = vec.offsets_of(np.bitwise_count(is_letter.view(_U64)))
+    pool = vec.strings_from(offsets, letters.compress(is_letter))
+    return Vector(len(heads), None, codes, (), pool, distinct=True)
+
+
+def _factorized(words: Array) -> tuple[Array, Array]:
+    """The distinct words, and each word's position among them.
+
+    Each bucket of a hash table keeps one of its words. Only the words that lost theirs to another
+    go through Arrow's `dictionary_encode`, which takes three times as long for each.
+    """
+    buckets = words * GOLDEN
+    buckets >>= _U64(64 - min(len(words).bit_length() + 1, _MOST_BUCKET_BITS))
+    buckets = buckets.view(np.int64)
+    table = np.full(int(buckets.max(initial=0)) + 1, _NO_WORD, _U64)
+    table[buckets] = words
+    used = np.flatnonzero(table != _NO_WORD)
+    code_by_bucket = np.empty(len(table), np.int32)
+    code_by_bucket[used] = np.arange(len(used))
+    codes = code_by_bucket.take(buckets)
+
+    displaced = np.flatnonzero(table.take(buckets) != words)
+    encoded = compute.call("dictionary_encode", vec.arrow(words.take(displaced)))
+    codes[displaced] = vec.numbers(encoded.indices, np.int32) + len(used)
+    return np.concatenate([table.take(used), vec.numbers(encoded.dictionary, _U64)]), codes
