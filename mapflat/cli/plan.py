@@ -1,7 +1,7 @@
 """Show what `migrate` would do, and write nothing.
 
-For each dataset: what its nested columns become and why, name collisions, drift, refusals, and
-the estimated size and time, and rules that would make the output easier to query.
+For each dataset: what its nested columns become and why, name collisions, drift, refusals,
+the estimated size, and rules that would make the output easier to query.
 With DEST, also what is current already.
 """
 
@@ -38,7 +38,7 @@ def run(arguments: argparse.Namespace) -> int:
     config = with_target(common.config_of(arguments), arguments.target)
     config = with_setting(config, "format", arguments.format)
     with counting() as progress:
-        found = plan(
+        result = plan(
             arguments.source,
             arguments.dest,
             config,
@@ -48,8 +48,8 @@ def run(arguments: argparse.Namespace) -> int:
             progress=progress,
         )
     if arguments.json:
-        common.print_json(found)
+        common.print_json(result)
     else:
-        say(plan_lines(found, everything=arguments.all))
-        say(closing_lines(found, config, arguments.write_config))
-    return 0 if found.ok else 1
+        say(plan_lines(result, everything=arguments.all))
+        say(closing_lines(result, config, arguments.write_config))
+    return 0 if result.ok else 1

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import time
 from dataclasses import dataclass
 from functools import partial
 
@@ -14,6 +13,7 @@ from mapflat.execution.capacity import Capacity
 from mapflat.flatten.columns import FlatTable
 from mapflat.flatten.paths import Path
 from mapflat.flatten.survey import KeyCounts, Role, Survey
+from mapflat.ledger.manifest import MAIN_TABLE
 from mapflat.parquet.encoder import Cells
 from mapflat.parquet.schema import Node
 from mapflat.pipeline.convert.encoding import encode_columns
@@ -35,9 +35,11 @@ from mapflat.pipeline.sample import sample_units
 from mapflat.storage import Location
 
 # A dataset that takes no more memory than this to flatten, in few parts, is read whole.
-_SMALL_LOAD, SMALL_PARTS = 32 << 20, 32
+_SMALL_DECODED_SIZE = 32 << 20
+SMALL_PARTS = 32
+# Rows of this many schemas that the sample missed are added to it.
 MOST_VARIANTS = 8
-_MOST_ROWS = 200_000
+_MOST_SAMPLED_ROWS = 200_000
 # Most of these prove unnecessary, so they are not worth weighing.
 COMPANIONS = ("null", "empty")
 
@@ -46,29 +48,28 @@ Sizes = dict[tuple[str, Path, Role], tuple[int, int]]
 
 
 class Surveyed(Struct, frozen=True):
-    """What the rows that were read call for. `sizes` is filled only where they were weighed."""
+    """The surveys of the rows that were read, and the layouts and flat tables that follow."""
 
     exact: bool
     recipe: Recipe
     surveys: Surveys
     layouts: Layouts
     tables: list[FlatTable]
-    sizes: Sizes
-    seconds: float
+    sizes: Sizes  # empty unless every row was read and weighed
 
     @property
     def rows(self) -> int:
-        return self.surveys[""].rows
+        return self.surveys[MAIN_TABLE].rows
 
 
-class Scales:
+class ColumnSizer:
     """Encodes flat columns as convert does, and keeps only their sizes."""
 
-    def __init__(self, flattener: UnitFlattener, share: float = 1) -> None:
+    def __init__(self, flattener: UnitFlattener, of_row_group: float = 1) -> None:
         self._flattener = flattener
-        self._encoder = flattener.encoder(share)
+        self._encoder = flattener.encoder(of_row_group)
 
-    def weigh(self, field: Field) -> Sizes:
+    def sizes(self, field: Field) -> Sizes:
         sizes: Sizes = {}
         table = self._flattener.tables[field.table]
 
@@ -83,7 +84,7 @@ class Scales:
         return sizes
 
 
-def load_of(source: SourceSchema) -> int:
+def decoded_size(source: SourceSchema) -> int:
     return sum(group.load for part in source.parts for group in part.groups)
 
 
@@ -109,15 +110,17 @@ def _survey(
 ) -> Surveyed:
     capacity = job.runner.capacity
     settings = job.settings
-    if exact or (load_of(source) <= _SMALL_LOAD and len(source.parts) <= SMALL_PARTS):
+    is_small = decoded_size(source) <= _SMALL_DECODED_SIZE and len(source.parts) <= SMALL_PARTS
+    if exact or is_small:
         bands = plan_bands(source, capacity, fold=settings.fold_partitions)
         units = [unit for band in bands for unit in plan_units(band, source, capacity.unit_memory)]
-        return _settled(job, source, published, units, exact=True, weigh=weigh)
+        return _survey_units(job, source, published, units, exact=True, weigh=weigh)
     rows = settings.sample_rows or 1
-    found = _settled(job, source, published, _sampled(source, rows, capacity))
-    if (more := min(_rows_to_overflow(found, source.rows), _MOST_ROWS)) > rows:
-        return _settled(job, source, published, _sampled(source, more, capacity))
-    return found
+    surveyed = _survey_units(job, source, published, _sampled(source, rows, capacity))
+    needed_rows = min(_rows_to_overflow(surveyed, source.rows), _MOST_SAMPLED_ROWS)
+    if needed_rows > rows:
+        return _survey_units(job, source, published, _sampled(source, needed_rows, capacity))
+    return surveyed
 
 
 def _sampled(source: SourceSchema, rows: int, capacity: Capacity) -> list[Unit]:
@@ -131,29 +134,26 @@ def _sampled(source: SourceSchema, rows: int, capacity: Capacity) -> list[Unit]:
 
 
 def seen_once(keys_seen: KeyCounts, seen: Survey) -> int:
-    """The keys that a single row had. About as many are new in each further sample."""
-    tallies = (
-        seen.tallies.get(path) for path in keys_seen.paths or () if isinstance(path[-1], str)
-    )
-    return sum(tally.seen == 1 for tally in tallies if tally)
+    """The number of keys that only one row had. About as many are new in each further sample."""
+    keys = [path for path in keys_seen.paths or () if isinstance(path[-1], str)]
+    return sum(seen.tallies[path].seen == 1 for path in keys if path in seen.tallies)
 
 
-def _rows_to_overflow(found: Surveyed, total_rows: int) -> int:
+def _rows_to_overflow(surveyed: Surveyed, total_rows: int) -> int:
     """The rows that would show if keys that look like ids are too many to be columns."""
     needed = 0
-    for seen in found.surveys.values():
+    for seen in surveyed.surveys.values():
         for keys_seen in seen.key_counts.values():
             once = seen_once(keys_seen, seen)
-            if (
-                2 * once > len(keys_seen.paths or ())
-                and once * total_rows > keys_seen.limit * found.rows
-            ):
-                needed = max(needed, math.ceil(1.5 * keys_seen.limit * found.rows / once))
+            look_like_ids = 2 * once > len(keys_seen.paths or ())
+            may_pass_limit = once * total_rows > keys_seen.limit * surveyed.rows
+            if look_like_ids and may_pass_limit:
+                needed = max(needed, math.ceil(1.5 * keys_seen.limit * surveyed.rows / once))
     return needed
 
 
 @dataclass(frozen=True)
-class _Task:
+class _SurveyTask:
     folder: Location
     recipe: Recipe
     unit: Unit
@@ -162,14 +162,13 @@ class _Task:
     memory: int
 
 
-class _Seen(Struct):
+class _UnitSurvey(Struct):
     surveys: Surveys
-    rows: dict[tuple[str, int], int]  # by table and slice
+    rows: dict[tuple[str, int], int]  # by table and row group
     sizes: Sizes
-    seconds: float
 
 
-def _settled(
+def _survey_units(
     job: Job,
     source: SourceSchema,
     published: PublishedSchema | None,
@@ -178,60 +177,64 @@ def _settled(
     exact: bool = False,
     weigh: bool = False,
 ) -> Surveyed:
-    """As in convert, the units are gone through again until they follow the layout."""
+    """Survey the units. As in convert, that is repeated until they follow the layout."""
     memory = job.runner.capacity.unit_memory
 
     def attempt(recipe: Recipe) -> Surveyed:
         search = LayoutSearch(recipe.tables, published)
-        seconds = 0.0
-        while True:
+        tables = None
+        while tables is None:
             tasks = [
-                _Task(job.dataset.folder, recipe, u, search.layouts, weigh, memory) for u in units
+                _SurveyTask(job.dataset.folder, recipe, unit, search.layouts, weigh, memory)
+                for unit in units
             ]
-            seen = _together(job, recipe, tasks)
-            seconds += seen.seconds
-            if tables := search.settle(seen.surveys):
-                layouts = search.layouts
-                return Surveyed(exact, recipe, seen.surveys, layouts, tables, seen.sizes, seconds)
+            surveys, sizes = _run_and_add_up(job, recipe, tasks)
+            tables = search.settle(surveys)
+        return Surveyed(
+            exact=exact,
+            recipe=recipe,
+            surveys=surveys,
+            layouts=search.layouts,
+            tables=tables,
+            sizes=sizes,
+        )
 
     return with_exact_times(Recipe.of(source, job.settings, job.tuning), attempt)
 
 
-def _together(job: Job, recipe: Recipe, tasks: list[_Task]) -> _Seen:
-    whole = _Seen({table.name: Survey() for table in recipe.tables}, {}, {}, 0.0)
-    band = None
-    for seen, task in zip(job.runner.map(_read, tasks), tasks, strict=True):
-        # The units of one band have the same rows.
-        if task.unit.band is not band:
-            band, whole.rows = task.unit.band, {}
-        for key, rows in seen.rows.items():
-            whole.surveys[key[0]].rows += 0 if key in whole.rows else rows
-        whole.rows |= seen.rows
-        for name, own in seen.surveys.items():
-            whole.surveys[name].add(own)
-        _add_sizes(whole.sizes, seen.sizes)
-        whole.seconds += seen.seconds
-    return whole
+def _run_and_add_up(job: Job, recipe: Recipe, tasks: list[_SurveyTask]) -> tuple[Surveys, Sizes]:
+    surveys = {table.name: Survey() for table in recipe.tables}
+    sizes: Sizes = {}
+    # The units of one band have the same rows, which count once.
+    counted_rows: set[tuple[int, str, int]] = set()
+    for task, result in zip(tasks, job.runner.map(_survey_unit, tasks), strict=True):
+        for (table, row_group), rows in result.rows.items():
+            key = (id(task.unit.band), table, row_group)
+            if key not in counted_rows:
+                counted_rows.add(key)
+                surveys[table].rows += rows
+        for table, unit_survey in result.surveys.items():
+            surveys[table].add(unit_survey)
+        _add_sizes(sizes, result.sizes)
+    return surveys, sizes
 
 
 def _add_sizes(total: Sizes, more: Sizes) -> None:
     for key, (size, chunks) in more.items():
-        before = total.get(key, (0, 0))
-        total[key] = before[0] + size, before[1] + chunks
+        size_before, chunks_before = total.get(key, (0, 0))
+        total[key] = (size_before + size, chunks_before + chunks)
 
 
-def _read(task: _Task) -> _Seen:
-    start = time.perf_counter()
+def _survey_unit(task: _SurveyTask) -> _UnitSurvey:
     limit = task.memory if task.unit.band.is_estimated else None
     flattener = UnitFlattener(task.folder, task.recipe, task.unit, task.layouts, limit)
-    scales = Scales(flattener) if task.weigh else None
-    slices = {("", number): rows for number, rows in enumerate(task.unit.band.slices)}
-    seen = _Seen(flattener.surveys, slices, {}, 0.0)
+    sizer = ColumnSizer(flattener) if task.weigh else None
+    main_rows = {(MAIN_TABLE, number): rows for number, rows in enumerate(task.unit.band.slices)}
+    seen = _UnitSurvey(flattener.surveys, main_rows, {})
     for field in flattener.fields():
         seen.rows[field.table, field.slice] = field.values.length
-        if scales:
-            _add_sizes(seen.sizes, scales.weigh(field))
+        if sizer:
+            _add_sizes(seen.sizes, sizer.sizes(field))
         else:
             flattener.flatten(field, None)
-    seen.seconds = time.perf_counter() - start
     return seen

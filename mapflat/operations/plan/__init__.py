@@ -8,9 +8,9 @@ from collections import Counter
 from mapflat.config import Config, ConfigLike, as_config
 from mapflat.execution.capacity import capacity_for
 from mapflat.operations.each import Progressed, for_each
-from mapflat.operations.plan.dataset import Planner
+from mapflat.operations.plan.dataset import DatasetPlanner
 from mapflat.operations.plan.recommended import require_new_file, write_recommended
-from mapflat.operations.plan.records import DatasetPlan, Plan, Totals
+from mapflat.operations.plan.records import DatasetPlan, Plan, PlanTotals
 from mapflat.sources.folder.scan import Scanner
 from mapflat.sources.snapshot import Dataset, Skipped
 from mapflat.storage import Location, locate
@@ -37,17 +37,24 @@ def plan(
     config = as_config(config)
     if write_config is not None:
         require_new_file(write_config)
-    workspace = None if dest is None else Workspace.open(source, dest, config, select)
-    place = workspace.source if workspace else locate(source, config.storage.source)
-    datasets, skipped = workspace.everything() if workspace else _selected(place, config, select)
-    planner, in_process = Planner(config, workspace, exact), (workspace or place).in_process
+    if dest is None:
+        workspace = None
+        location = locate(source, config.storage.source)
+        datasets, skipped = _selected(location, config, select)
+        in_process = location.in_process
+    else:
+        workspace = Workspace.open(source, dest, config, select)
+        datasets, skipped = workspace.everything()
+        in_process = workspace.in_process
+    planner = DatasetPlanner(config, workspace, exact)
     plans = for_each(
         planner.plan, datasets, config, reads_all=exact, in_process=in_process, progress=progress
     )
     if write_config is not None:
         write_recommended(write_config, config, plans)
-    skipped += (each for dataset in datasets for each in dataset.skipped)
-    skipped.sort(key=lambda each: natural_order(each.path))
+    for dataset in datasets:
+        skipped += dataset.skipped
+    skipped.sort(key=lambda file: natural_order(file.path))
     return Plan(tuple(plans), tuple(skipped), _totals(plans, capacity_for(config).workers))
 
 
@@ -57,20 +64,19 @@ def _selected(
     globs = globs_of(select)
     datasets, skipped = Scanner(source, config).everything()
     datasets = [dataset for dataset in datasets if is_selected(dataset.name, globs)]
-    skipped = [each for each in skipped if is_selected(each.path, globs)]
+    skipped = [file for file in skipped if is_selected(file.path, globs)]
     if globs and not datasets and not skipped:
         raise nothing_selected(globs)
     return datasets, skipped
 
 
-def _totals(plans: list[DatasetPlan], workers: int) -> Totals:
-    due = [each for each in plans if each.due]
-    return Totals(
-        dict(Counter(each.status for each in plans)),
-        sum(each.parts for each in due),
-        sum(each.rows for each in due),
-        sum(each.source_bytes for each in due),
-        sum(each.output_bytes for each in due),
-        workers,
-        round(sum(each.seconds for each in due) / workers, 3),
+def _totals(plans: list[DatasetPlan], workers: int) -> PlanTotals:
+    to_migrate = [plan for plan in plans if plan.due]
+    return PlanTotals(
+        datasets=dict(Counter(plan.status for plan in plans)),
+        parts=sum(plan.parts for plan in to_migrate),
+        rows=sum(plan.rows for plan in to_migrate),
+        source_bytes=sum(plan.source_bytes for plan in to_migrate),
+        output_bytes=sum(plan.output_bytes for plan in to_migrate),
+        workers=workers,
     )

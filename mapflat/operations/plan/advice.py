@@ -36,7 +36,7 @@ def advice_for(job: Job, source: SourceSchema, surveyed: Surveyed) -> tuple[Advi
 
 
 class _Adviser:
-    """Leaves alone a column whose rule has an action, since the user has decided on that."""
+    """Gives one dataset's advice. A column whose rule has an action gets none: that is decided."""
 
     def __init__(self, job: Job, source: SourceSchema, surveyed: Surveyed) -> None:
         self._job = job
@@ -47,7 +47,7 @@ class _Adviser:
         self._names = Counter(dotted(place) for place, _ in source.root.walk())
 
     def _can_take_rule(self, place: Place) -> bool:
-        """A rule goes by the dotted path, which a name with a dot can share with a field."""
+        """Whether the place has no action yet, and a dotted path that names nothing else."""
         name = dotted(place)
         return self._names[name] == 1 and self._settings.rule(name).action is None
 
@@ -111,7 +111,7 @@ class _Adviser:
             return None
         if collection.is_regular or collection.density > _RAGGED_DENSITY:
             return None
-        items = round(sum(map(collection.rows_with, collection.items)) * self._scale)
+        items = round(sum(map(collection.rows_with, collection.items)) * self._times_the_sample)
         columns = max(map(columns_at, collection.items)) + 2  # with the row number and the index
         return Advice(
             kind="ragged list",
@@ -132,7 +132,7 @@ class _Adviser:
             return None
         columns = collection.columns - rare_columns + len({item.path[:-1] for item in rare})
         steps = "keys" if collection.node.kind == "map" else "indexes"
-        rows = round(collection.survey.rows * self._scale)
+        rows = round(collection.survey.rows * self._times_the_sample)
         return Advice(
             kind="sparse tail",
             column=collection.name,
@@ -144,12 +144,14 @@ class _Adviser:
         )
 
     @property
-    def _scale(self) -> float:
+    def _times_the_sample(self) -> float:
         """The source's rows for each row that was read."""
         return self._source.rows / max(self._surveyed.rows, 1)
 
     def _width(self, collection: Collection) -> str:
-        memory = _in_memory(round(collection.survey.rows * self._scale), collection.columns)
+        memory = _in_memory(
+            round(collection.survey.rows * self._times_the_sample), collection.columns
+        )
         return f"{collection.columns:,} columns ({collection.density:.1%} filled, {memory})"
 
     def on_json_text(self) -> Iterator[Advice]:
@@ -175,9 +177,9 @@ class _Adviser:
         target = self._target
         if not target or not target.folds_to_lower_case or self._settings.name_style:
             return
-        tables = zip(self._surveyed.tables, self._surveyed.recipe.tables, strict=True)
-        separator = self._settings.separator
-        names = (name for flat, table in tables for name in wished_names(flat, table, separator))
+        names: list[str] = []
+        for flat, table in zip(self._surveyed.tables, self._surveyed.recipe.tables, strict=True):
+            names += wished_names(flat, table, self._settings.separator)
         odd = [name for name in names if name != name.lower() or not _WORD.fullmatch(name)]
         if odd:
             yield Advice(

@@ -15,12 +15,13 @@ from mapflat.errors import RefusedError
 from mapflat.execution.runner import Runner
 from mapflat.flatten.tables import without_dropped
 from mapflat.ledger.assessment import Assessment
+from mapflat.ledger.manifest import MAIN_TABLE
 from mapflat.operations.drift import differences, type_text
 from mapflat.operations.plan.advice import advice_for
-from mapflat.operations.plan.estimate import estimate
+from mapflat.operations.plan.estimate import estimate_size
 from mapflat.operations.plan.explain import Explainer
 from mapflat.operations.plan.growth import growth
-from mapflat.operations.plan.records import DatasetPlan, Drift, PlannedColumn, PlannedTable
+from mapflat.operations.plan.records import DatasetPlan, PlannedColumn, PlannedTable, SchemaDrift
 from mapflat.operations.surveying import survey
 from mapflat.outcome import explain
 from mapflat.output.schema_changes import schema_changes
@@ -36,16 +37,16 @@ from mapflat.workspace import Workspace
 
 
 @dataclass(frozen=True)
-class Planner:
+class DatasetPlanner:
     config: Config
     workspace: Workspace | None  # None where no DEST is given
     exact: bool
 
     def plan(self, dataset: Dataset, runner: Runner) -> DatasetPlan:
-        """An error becomes the plan's status, as it would become the migration's."""
+        """The dataset's plan. An error becomes its status, as it would become the migration's."""
         output = self.workspace.store.output(dataset.name) if self.workspace else None
         job = Job(dataset, self.config.settings(dataset.name), runner, output)
-        bare = DatasetPlan(
+        plan = DatasetPlan(
             name=dataset.name,
             status="new",
             target=job.settings.target,
@@ -54,27 +55,27 @@ class Planner:
             source_bytes=dataset.size,
         )
         try:
-            return self._against_dest(job, bare)
+            return self._against_dest(job, plan)
         except Exception as error:
             refused = isinstance(error, RefusedError) or error is dataset.problem
             if os.environ.get("MAPFLAT_TRACEBACK") and not refused:
                 raise
-            return replace(bare, status="refused" if refused else "failed", message=explain(error))
+            return replace(plan, status="refused" if refused else "failed", message=explain(error))
 
-    def _against_dest(self, job: Job, bare: DatasetPlan) -> DatasetPlan:
+    def _against_dest(self, job: Job, plan: DatasetPlan) -> DatasetPlan:
         if not self.workspace:
-            return self._try(job, bare, source_schema(job), None)
+            return self._with_columns(job, plan, source_schema(job), None)
         assessment = self.workspace.assess(job.dataset)
         job = dataclasses.replace(job, settings=job.settings.placed(assessment.placement))
         version = assessment.version
         change = assessment.known_change
         if version and change and not assessment.is_held:
-            bare = replace(bare, part_counts=change.counts)
+            plan = replace(plan, part_counts=change.counts)
         standing = assessment.standing
         if version and standing.status == "current":
-            expiry = str(bare.part_counts) if bare.part_counts and bare.part_counts.expired else ""
+            expiry = str(plan.part_counts) if plan.part_counts and plan.part_counts.expired else ""
             return replace(
-                bare,
+                plan,
                 status="current",
                 message=standing.reason or expiry,
                 rows=version.figures.rows,
@@ -82,73 +83,75 @@ class Planner:
                 output_bytes=version.figures.output_bytes,
             )
         if assessment.state.switch:  # what is left to do shows once that is finished
-            return replace(bare, status="stale", message=standing.reason)
+            return replace(plan, status="stale", message=standing.reason)
 
         discovered = admit_and_discover(self.workspace, job, assessment)
         reason = "" if standing.status == "new" else standing.reason
         if standing.status == "failed" and not assessment.loss:
             reason = f"the last attempt ended: {reason}"
-        planned = replace(bare, status="stale" if version else "new", message=reason)
+        planned = replace(plan, status="stale" if version else "new", message=reason)
         partitions = discovered.work.partitions
-        return self._try(
+        return self._with_columns(
             job, planned, discovered.source, discovered.published, assessment, partitions
         )
 
-    def _try(
+    def _with_columns(
         self,
         job: Job,
-        bare: DatasetPlan,
+        plan: DatasetPlan,
         source: SourceSchema,
         published: PublishedSchema | None,
         assessment: Assessment | None = None,
         partitions: Collection[str] = (),
     ) -> DatasetPlan:
-        found = survey(job, source, exact=self.exact, weigh=True, published=published)
-        names = published_names(assessment.store, bare.name) if assessment else []
+        """The plan with what a survey of the source shows of its columns and their size."""
+        surveyed = survey(job, source, exact=self.exact, weigh=True, published=published)
+        names = published_names(assessment.store, plan.name) if assessment else []
         folders, new_names = plan_folders(
-            found.recipe, found.tables, found.surveys, names, published
+            surveyed.recipe, surveyed.tables, surveyed.surveys, names, published
         )
         if self.workspace and assessment:
             suffixes = {folder.suffix for folder in folders}
             require_free_suffixes(self.workspace, assessment, suffixes)
             destination = destination_of(assessment.store, assessment.state, assessment.placement)
             destination.require_own(suffixes)
-            admitted(folders, destination, partitions, found.recipe, found.surveys)
+            admitted(folders, destination, partitions, surveyed.recipe, surveyed.surveys)
         if published:
-            changes = schema_changes(published.folders.values(), (f.table for f in folders))
-            bare = replace(bare, schema_changes=changes)
-        explainer, cost = Explainer(source, found, folders), estimate(job, source, found, folders)
+            tables = (folder.table for folder in folders)
+            changes = schema_changes(published.folders.values(), tables)
+            plan = replace(plan, schema_changes=changes)
+        explainer = Explainer(source, surveyed, folders)
         return replace(
-            bare,
+            plan,
             parts=len(source.parts),
             source_bytes=source.size,
             rows=source.rows,
-            rows_read=found.rows,
-            exact=found.rows == source.rows,
-            columns=len(explainer.tables[""].columns),
-            output_bytes=cost.size,
-            seconds=cost.seconds,
-            growth=tuple(growth(found, source.rows)),
+            rows_read=surveyed.rows,
+            exact=surveyed.rows == source.rows,
+            columns=len(explainer.tables[MAIN_TABLE].columns),
+            output_bytes=estimate_size(job, source, surveyed, folders),
+            growth=tuple(growth(surveyed, source.rows)),
             # Following it would change published columns, on the evidence of the new parts alone.
-            advice=advice_for(job, source, found) if bare.status == "new" else (),
+            advice=advice_for(job, source, surveyed) if plan.status == "new" else (),
             treated=tuple(explainer.treated()),
             renamed=tuple(explainer.renamed()),
             reclaimed=tuple(naming.name for naming in new_names if naming.reclaimed),
             retyped=tuple(explainer.retyped()),
             drift=_drift(job, source),
-            tables=tuple(_table(bare.name, folder) for folder in folders),
+            tables=tuple(_table(plan.name, folder) for folder in folders),
             splits=tuple(explainer.splits()),
         )
 
 
-def _drift(job: Job, source: SourceSchema) -> tuple[Drift, ...]:
+def _drift(job: Job, source: SourceSchema) -> tuple[SchemaDrift, ...]:
     if len(source.variants) < 2:
         return ()
-    kept = {
-        part: without_dropped(own, job.settings) or own for part, own in source.variants.items()
-    }
-    found = (Drift(part, tuple(differences(own, source.root))) for part, own in kept.items())
-    return tuple(drift for drift in found if drift.differences)
+    drifts = []
+    for part, schema in source.variants.items():
+        kept = without_dropped(schema, job.settings) or schema
+        if texts := tuple(differences(kept, source.root)):
+            drifts.append(SchemaDrift(part, texts))
+    return tuple(drifts)
 
 
 def _table(dataset: str, folder: OutputFolder) -> PlannedTable:

@@ -1,4 +1,4 @@
-"""The size of the output and the time to make it.
+"""Estimating the size of a dataset's output. It reads a few source columns.
 
 How well a column compresses depends on the rows in its row group, so a thin sample of every
 column misleads. A probe takes a few columns instead, chosen by their size in the source, and as
@@ -10,118 +10,109 @@ from __future__ import annotations
 import bisect
 import itertools
 import math
-import time
 from collections import Counter
 from dataclasses import replace
 
 import msgspec
 import numpy as np
-from msgspec import Struct
 
 from mapflat.flatten.columns import FlatColumn
 from mapflat.flatten.survey import Survey
-from mapflat.operations.surveying import COMPANIONS, Scales, Sizes, Surveyed, load_of
+from mapflat.operations.surveying import COMPANIONS, ColumnSizer, Sizes, Surveyed, decoded_size
 from mapflat.parquet import vector as vec
 from mapflat.parquet import wire
 from mapflat.parquet.footer import FooterReader
 from mapflat.pipeline.consolidate.folders import OutputFolder
-from mapflat.pipeline.convert.bundles import bundled
 from mapflat.pipeline.convert.recipe import Field, UnitFlattener
 from mapflat.pipeline.convert.units import Band, Span, Unit, plan_bands
 from mapflat.pipeline.discover.stage import SourceSchema
 from mapflat.pipeline.job import Job
 from mapflat.sources.tables.footers import TableFooters
 
-_DRAWS = 8
-_PROBED_SHARE = 1 / 32
-_LEAST_LOAD = 32 << 20
-_MOST_SPANS = 32
+_PROBED_COLUMNS = 8
+# The probe decodes this fraction of the dataset, and at least this many bytes.
+_PROBED_FRACTION = 1 / 32
+_LEAST_PROBED_BYTES = 32 << 20
+_MOST_PROBED_ROW_GROUPS = 32
 # The bytes of a chunk that do not grow with it: page headers, and its entry in the footer.
-_CHUNK_HEADERS, _CHUNK_ENTRY = 30, 60
+_PAGE_HEADERS = 30
+_FOOTER_ENTRY = 60
+# The bytes of a footer beside its chunks, names and column map.
+_FOOTER_FOR_EACH_COLUMN = 20
+_FOOTER_FOR_EACH_FILE = 400
 _ROW_NUMBER_BYTES = 1.1
-# Digests, copying and reading back add this to the time of reading, flattening and encoding.
-_WITH_CHECKS = 1.4
-_SECONDS_FOR_EACH_FOLDER, _SECONDS_FOR_EACH_FILE = 0.006, 0.002
 
 
-class Estimate(Struct, frozen=True):
-    size: int
-    seconds: float  # of one worker
-
-
-def estimate(
-    job: Job, source: SourceSchema, found: Surveyed, folders: list[OutputFolder]
-) -> Estimate:
-    capacity = job.runner.capacity
-    bands = plan_bands(source, capacity, fold=job.settings.fold_partitions)
-    if found.exact:
-        data, seconds = _net(found.sizes), found.seconds
-    else:
-        data, seconds = _probe(job, source, found, bands)
-        bundles = bundled(bands, capacity, job.tuning.most_folders_per_band)
-        if len(found.tables) == 1 and len(bundles) < len(bands):
-            _, seconds = _probe(job, source, found, bundles)
-    groups, files = sum(len(b.slices) for b in bands), len({band.partition for band in bands})
-    for table in (folder.table for folder in folders):
+def estimate_size(
+    job: Job, source: SourceSchema, surveyed: Surveyed, folders: list[OutputFolder]
+) -> int:
+    """About how many bytes the flat files would have."""
+    bands = plan_bands(source, job.runner.capacity, fold=job.settings.fold_partitions)
+    size = _value_bytes(surveyed.sizes) if surveyed.exact else _probe(job, source, surveyed, bands)
+    row_groups = sum(len(band.slices) for band in bands)
+    files = len({band.partition for band in bands})
+    for folder in folders:
+        table = folder.table
+        columns = len(table.columns)
         names = sum(len(column.name) for column in table.columns)
-        data += groups * (names + len(table.columns) * (_CHUNK_HEADERS + _CHUNK_ENTRY))
-        data += files * (names + 20 * len(table.columns) + len(msgspec.json.encode(table)) + 400)
-        seen = found.surveys[table.name]
-        rows = seen.rows * source.rows / max(found.rows, 1)
-        data += rows * sum(_unweighed(column, seen) for column in table.columns)
-    seconds *= _WITH_CHECKS
-    seconds += len(folders) * (_SECONDS_FOR_EACH_FOLDER + files * _SECONDS_FOR_EACH_FILE)
-    return Estimate(round(data), round(seconds, 3))
+        column_map = len(msgspec.json.encode(table))
+        footer = names + column_map + columns * _FOOTER_FOR_EACH_COLUMN + _FOOTER_FOR_EACH_FILE
+        size += files * footer
+        size += row_groups * (names + columns * (_PAGE_HEADERS + _FOOTER_ENTRY))
+        survey = surveyed.surveys[table.name]
+        rows = survey.rows * source.rows / max(surveyed.rows, 1)
+        size += rows * sum(_added_bytes_per_row(column, survey) for column in table.columns)
+    return round(size)
 
 
-def _unweighed(column: FlatColumn, seen: Survey) -> float:
-    """The bytes for each row of a column that only consolidate encodes."""
+def _added_bytes_per_row(column: FlatColumn, survey: Survey) -> float:
+    """The bytes per row of a row number or a companion, which the probe does not encode."""
     if column.role == "row":
         return _ROW_NUMBER_BYTES
-    if column.role not in COMPANIONS or not (tally := seen.tallies.get(column.path)):
+    counts = survey.tallies.get(column.path)
+    if column.role not in COMPANIONS or not counts:
         return 0
-    share = (tally.null if column.role == "null" else tally.empty) / seen.rows
-    return -sum(p * math.log2(p) for p in (share, 1 - share) if p > 0) / 8
+    flagged = (counts.null if column.role == "null" else counts.empty) / survey.rows
+    entropy = -sum(p * math.log2(p) for p in (flagged, 1 - flagged) if p > 0)
+    return entropy / 8
 
 
-def _net(sizes: Sizes) -> float:
-    return sum(max(size - chunks * _CHUNK_HEADERS, 0) for size, chunks in sizes.values())
+def _value_bytes(sizes: Sizes) -> float:
+    return sum(max(size - chunks * _PAGE_HEADERS, 0) for size, chunks in sizes.values())
 
 
-def _probe(
-    job: Job, source: SourceSchema, found: Surveyed, bands: list[Band]
-) -> tuple[float, float]:
-    """The bytes of all values, and the seconds to read, flatten and encode them."""
-    if not (total := sum(band.size for band in bands)) or not source.root.children:
-        return 0, 0
+def _probe(job: Job, source: SourceSchema, surveyed: Surveyed, bands: list[Band]) -> float:
+    """The encoded bytes of all values, going by a few columns of some rows."""
+    source_bytes = sum(band.size for band in bands)
+    if not source_bytes or not source.root.children:
+        return 0
     band = _from_middle(bands)
     # Opening a tiny part costs as much as reading it, so nothing is saved by taking few columns.
     if band.spans[0].tiny:
         weights = dict.fromkeys((column.name for column in source.root.children), 1.0)
     else:
-        weights = _draw(_column_sizes(job, source, band.spans[0]))
-    load = load_of(source)
-    budget = min(max(load * _PROBED_SHARE, _LEAST_LOAD), job.runner.capacity.unit_memory)
-    share = sum(source.column_loads.get(name, 0) for name in weights) / load
-    head = _head(band, budget / max(share, 1 / load))
-    rows, height = head.slices[0], band.slices[0]
-    flattener = UnitFlattener(
-        job.dataset.folder, found.recipe, Unit(head, tuple(weights), first=False), found.layouts
-    )
-    scales, quarter = (Scales(flattener, rows / height / n) for n in (1, 4))
-    size = seconds = 0.0
-    start = time.perf_counter()
+        weights = _choose_columns(_column_sizes(job, source, band.spans[0]))
+    decoded = decoded_size(source)
+    budget = max(decoded * _PROBED_FRACTION, _LEAST_PROBED_BYTES)
+    budget = min(budget, job.runner.capacity.unit_memory)
+    decoded_in_chosen = sum(source.column_loads.get(name, 0) for name in weights)
+    head = _head(band, budget * decoded / max(decoded_in_chosen, 1))
+    probed_rows = head.slices[0]
+    of_row_group = probed_rows / band.slices[0]
+
+    unit = Unit(head, tuple(weights), first=False)
+    flattener = UnitFlattener(job.dataset.folder, surveyed.recipe, unit, surveyed.layouts)
+    sizer = ColumnSizer(flattener, of_row_group)
+    quarter_sizer = ColumnSizer(flattener, of_row_group / 4)
+    size = 0.0
     for field in flattener.fields():
-        weight = weights[field.table or field.node.name]
-        own = _net(scales.weigh(field))
-        seconds += weight * (time.perf_counter() - start)
-        if rows < height:
-            own *= (rows / height) ** _economy(quarter, field, own)
-        size += weight * own
-        start = time.perf_counter()
+        field_size = _value_bytes(sizer.sizes(field))
+        if of_row_group < 1:
+            field_size *= of_row_group ** _gain_with_rows(quarter_sizer, field, field_size)
+        size += weights[field.table or field.node.name] * field_size
     # Source bytes stand for the rest better than rows do, where parts differ in what they hold.
-    read = head.size * rows / sum(span.group.rows for span in head.spans)
-    return size * total / read, seconds * total / read
+    probed_bytes = head.size * probed_rows / sum(span.group.rows for span in head.spans)
+    return size * source_bytes / probed_bytes
 
 
 def _from_middle(bands: list[Band]) -> Band:
@@ -132,14 +123,15 @@ def _from_middle(bands: list[Band]) -> Band:
     return msgspec.structs.replace(band, spans=band.spans[number:])
 
 
-def _economy(scales: Scales, field: Field, size: float) -> float:
-    """The power of the number of rows by which the bytes for each row fall."""
+def _gain_with_rows(quarter_sizer: ColumnSizer, field: Field, size: float) -> float:
+    """The exponent e for which n times the rows take n ** -e times the bytes per row."""
     rows = field.values.length
     if rows < 8 or not size:
         return 0
     fewer = vec.take(field.values, field.node, np.arange(rows // 4))
-    smaller = _net(scales.weigh(replace(field, values=fewer))) * rows / fewer.length
-    return min(max(math.log(max(smaller, 1) / size, 4), 0), 0.25)
+    quarter = _value_bytes(quarter_sizer.sizes(replace(field, values=fewer)))
+    in_quarters = max(quarter * rows / fewer.length, 1)
+    return min(max(math.log(in_quarters / size, 4), 0), 0.25)
 
 
 def _column_sizes(job: Job, source: SourceSchema, span: Span) -> dict[str, int]:
@@ -153,29 +145,34 @@ def _column_sizes(job: Job, source: SourceSchema, span: Span) -> dict[str, int]:
     }
 
 
-def _draw(sizes: dict[str, int]) -> dict[str, float]:
+def _choose_columns(sizes: dict[str, int]) -> dict[str, float]:
     """Columns at even steps through the bytes, each with the factor that makes it stand for all."""
     weights: dict[str, float] = {}
     rest = sorted(sizes, key=sizes.__getitem__)
     total = sum(sizes.values())
-    # A column that is longer than a step stands for itself alone.
-    while rest and (len(rest) <= _DRAWS - len(weights) or sizes[rest[-1]] * _DRAWS >= total):
+    while rest:
+        all_fit = len(rest) + len(weights) <= _PROBED_COLUMNS
+        is_longer_than_a_step = sizes[rest[-1]] * _PROBED_COLUMNS >= total
+        if not all_fit and not is_longer_than_a_step:
+            break
         weights[rest.pop()] = 1.0
     if rest:
         ends = list(itertools.accumulate(sizes[name] for name in rest))
-        draws = max(_DRAWS - len(weights), 2)
+        draws = max(_PROBED_COLUMNS - len(weights), 2)
         step = ends[-1] / draws
         hits = Counter(rest[bisect.bisect(ends, (n + 0.5) * step)] for n in range(draws))
         weights |= {name: count * step / sizes[name] for name, count in hits.items()}
     return weights
 
 
-def _head(band: Band, load: float) -> Band:
-    """The first rows of a band, as far as they have this load."""
+def _head(band: Band, decoded_bytes: float) -> Band:
+    """The first rows of a band, as far as they decode to this many bytes."""
     first = band.spans[0]
-    if first.group.load > load or len(band.slices) > 1:
-        rows = math.ceil(first.group.rows * load / max(first.group.load, 1))
+    if first.group.load > decoded_bytes or len(band.slices) > 1:
+        rows = math.ceil(first.group.rows * decoded_bytes / max(first.group.load, 1))
         return Band("", 0, (first,), (min(rows, band.slices[0]),))
-    loads = list(itertools.accumulate(span.group.load for span in band.spans[:_MOST_SPANS]))
-    spans = band.spans[: bisect.bisect(loads, load)]
+    ends = list(
+        itertools.accumulate(span.group.load for span in band.spans[:_MOST_PROBED_ROW_GROUPS])
+    )
+    spans = band.spans[: bisect.bisect(ends, decoded_bytes)]
     return Band("", 0, spans, (sum(span.group.rows for span in spans),))

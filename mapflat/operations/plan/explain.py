@@ -5,19 +5,22 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from mapflat.config import Settings
-from mapflat.flatten.columns import MARK_ROLES, Branch, FlatColumn, FlatTable
+from mapflat.flatten.columns import MARK_ROLES, FlatColumn, FlatTable
 from mapflat.flatten.key_text import MOST_IN_A_MAP
 from mapflat.flatten.layout import Spill, overflows
 from mapflat.flatten.split import excess_of
 from mapflat.flatten.survey import KeyCounts
 from mapflat.flatten.tables import Table, carried_columns
 from mapflat.flatten.wishes import wished_names
+from mapflat.ledger.manifest import MAIN_TABLE
 from mapflat.operations.drift import type_text
-from mapflat.operations.plan.records import Renamed, Retyped, Treated
+from mapflat.operations.plan.lists_and_maps import branches_of
+from mapflat.operations.plan.records import RenamedColumn, RetypedColumns, TreatedColumn
 from mapflat.operations.surveying import Surveyed, seen_once
 from mapflat.parquet.schema import Node, Place, dotted
 from mapflat.pipeline.consolidate.folders import OutputFolder
@@ -33,24 +36,31 @@ _NOUNS: dict[str, str] = {
     **dict.fromkeys(("json", "other", "shadowed"), "JSON column"),
     **dict.fromkeys(MARK_ROLES, "companion column"),
 }
-# A reason, and whether it is out of the ordinary.
-_Reason = tuple[str, bool]
+
+
+class _Reason(NamedTuple):
+    text: str
+    is_notable: bool = True
 
 
 class Explainer:
-    def __init__(self, source: SourceSchema, found: Surveyed, folders: list[OutputFolder]) -> None:
+    """Puts into words what the planned folders do with the source's columns."""
+
+    def __init__(
+        self, source: SourceSchema, surveyed: Surveyed, folders: list[OutputFolder]
+    ) -> None:
         self._source = source
-        self._found = found
+        self._surveyed = surveyed
         self._folders = folders
-        self._settings = found.recipe.settings
+        self._settings = surveyed.recipe.settings
         self._target = rules_for(self._settings)
-        self._rules = {table.name: table for table in found.recipe.tables}
+        self._rules = {table.name: table for table in surveyed.recipe.tables}
         # Each table with the columns of all its folders.
         self.tables: dict[str, FlatTable] = {}
-        for share in (folder.table for folder in folders):
-            known = self.tables.get(share.name, share)
-            columns = dict.fromkeys((*known.columns, *share.columns))
-            self.tables[share.name] = replace(known, columns=tuple(columns))
+        for folder in folders:
+            known = self.tables.get(folder.table.name, folder.table)
+            columns = dict.fromkeys((*known.columns, *folder.table.columns))
+            self.tables[known.name] = replace(known, columns=tuple(columns))
 
     @cached_property
     def _places(self) -> set[Place]:
@@ -59,52 +69,57 @@ class Explainer:
     @cached_property
     def _used(self) -> set[tuple[str, Place]]:
         """The places in each table that have a column at or below them."""
-        used = set()
-        for name, flat in self.tables.items():
-            branches: list[tuple[Place, Branch]] = [((), flat.branch())]
-            for place, branch in branches:
-                used.add((name, place))
-                branches += (((*place, child.node.name), child) for child in branch.children)
-        return used
+        return {
+            (name, place) for name, flat in self.tables.items() for place, _ in branches_of(flat)
+        }
 
-    def treated(self) -> Iterator[Treated]:
-        main, own = self._rules[""], dict[str, list[FlatColumn]]()
-        for column in self.tables[""].columns:
-            own.setdefault(str(column.path[0]) if column.path else "", []).append(column)
+    def treated(self) -> Iterator[TreatedColumn]:
+        main = self._rules[MAIN_TABLE]
+        by_source: dict[str, list[FlatColumn]] = {}
+        for column in self.tables[MAIN_TABLE].columns:
+            if column.path:
+                by_source.setdefault(str(column.path[0]), []).append(column)
         for node, field in zip(self._source.root.children, main.root.children, strict=False):
-            if node.name and node.name in self.tables:
+            if node.name != MAIN_TABLE and node.name in self.tables:
                 yield self._exploded(node)
             elif field.kind != "leaf":
-                columns = own[node.name]
-                reasons = [
-                    *self._reasons(main, field, (node.name,), (node.name,)),
-                    *_extras(columns),
-                ]
-                texts = tuple(text for text, _ in reasons) or ("a column for each field",)
-                notable = any(unusual for _, unusual in reasons)
-                yield Treated(node.name, type_text(node), _becomes(columns), texts, notable)
-        for key in self._found.recipe.folded:
-            yield Treated(key, "partition folder", _becomes(own[key]), ("fold_partitions is set",))
+                yield self._flattened(node, field, by_source[node.name])
+        for key in self._surveyed.recipe.folded:
+            becomes = _becomes(by_source[key])
+            yield TreatedColumn(key, "partition folder", becomes, ("fold_partitions is set",))
         for name in self._source.dropped:
-            yield Treated(name, "", "nothing", ("dropped by rule",))
+            yield TreatedColumn(name, "", "nothing", ("dropped by rule",))
 
-    def _exploded(self, node: Node) -> Treated:
-        table, columns = self._rules[node.name], self.tables[node.name].columns
-        _, _, item, *_ = table.root.children
+    def _flattened(self, node: Node, field: Node, columns: list[FlatColumn]) -> TreatedColumn:
+        """A nested column of the main table: `node` in the source, and `field` under the rules."""
+        place = (node.name,)
+        reasons = [*self._reasons(self._rules[MAIN_TABLE], field, place, place), *_extras(columns)]
+        return TreatedColumn(
+            name=node.name,
+            type=type_text(node),
+            becomes=_becomes(columns),
+            reasons=tuple(reason.text for reason in reasons) or ("a column for each field",),
+            notable=any(reason.is_notable for reason in reasons),
+        )
+
+    def _exploded(self, node: Node) -> TreatedColumn:
+        table = self._rules[node.name]
+        columns = self.tables[node.name].columns
+        _row, _index, item, *_carried = table.root.children
         reasons = [
             *self._reasons(table, item, (item.name,), (node.name, item.name)),
             *self._filter((node.name,)),
         ]
         becomes = f"a child table of {counted(len(columns), 'column')}"
-        if carried := carried_columns(table.root, self._rules[""].root):
-            reasons.append((f"it carries {', '.join(each.name for each in carried)}", False))
-        texts = ("exploded by rule", *(text for text, _ in reasons))
-        return Treated(node.name, type_text(node), becomes, texts)
+        if carried := carried_columns(table.root, self._rules[MAIN_TABLE].root):
+            reasons.append(_Reason(f"it carries {', '.join(field.name for field in carried)}"))
+        texts = ("exploded by rule", *(reason.text for reason in reasons))
+        return TreatedColumn(node.name, type_text(node), becomes, texts)
 
     def _filter(self, place: Place) -> Iterator[_Reason]:
         rule = self._settings.rule(dotted(place))
         if rule.include_keys is not None or rule.exclude_keys:
-            yield f"a rule drops some keys of {dotted(place)}", True
+            yield _Reason(f"a rule drops some keys of {dotted(place)}")
 
     def _reasons(
         self, table: Table, node: Node, place: Place, in_source: Place
@@ -113,73 +128,79 @@ class Explainer:
         if node.kind == "leaf" or (table.name, place) not in self._used:
             return
         # Parsed JSON has no fields in the source's schema, so its reasons are its column's.
-        at = f"{dotted(in_source)}: " if in_source[1:] and in_source in self._places else ""
-        if (mode := table.at(place).mode) != "flatten":
-            yield at + _why_whole(node, mode, self._settings, in_source), True
+        is_nested_field = len(in_source) > 1 and in_source in self._places
+        at = f"{dotted(in_source)}: " if is_nested_field else ""
+        mode = table.at(place).mode
+        if mode != "flatten":
+            yield _Reason(at + _why_whole(node, mode, self._settings, in_source))
             return
         if node.kind == "union" and self._settings.rule(dotted(in_source)).action == "parse_json":
-            yield f"{at}parsed as JSON by rule", True
+            yield _Reason(f"{at}parsed as JSON by rule")
         if node.key_field:
-            yield f"{at}a list keyed by its field {node.key_field}", False
-            own_map = node.children[0]
-            yield from self._reasons(table, own_map, (*place, own_map.name), in_source)
+            yield _Reason(f"{at}a list keyed by its field {node.key_field}", is_notable=False)
+            entries = node.children[0]
+            yield from self._reasons(table, entries, (*place, entries.name), in_source)
             return
         if node.kind in ("map", "union"):
             yield from self._filter(in_source)
-        survey = self._found.surveys[table.name]
-        keys_seen, spill = survey.key_counts.get(place), self._found.layouts[table.name].get(place)
-        if node.kind == "union" and spill:
-            mixed = counted(len(spill.promoted), "key")
-            yield f"{at}integers and floats share a column for {mixed}", False
-        if keys_seen and spill:
-            yield at + _why_spilled(table, place, node, keys_seen, spill), True
+        survey = self._surveyed.surveys[table.name]
+        keys_seen = survey.key_counts.get(place)
+        overflow = self._surveyed.layouts[table.name].get(place)
+        if node.kind == "union" and overflow:
+            mixed = counted(len(overflow.promoted), "key")
+            yield _Reason(f"{at}integers and floats share a column for {mixed}", is_notable=False)
+        if keys_seen and overflow:
+            yield _Reason(at + _why_json(table, place, node, keys_seen, overflow))
         elif keys_seen and node.kind == "list":
-            yield f"{at}up to {counted(keys_seen.longest, 'item')}", False
+            yield _Reason(f"{at}up to {counted(keys_seen.longest, 'item')}", is_notable=False)
         elif keys_seen:
             keys = len({path[-1] for path in keys_seen.paths or ()})
-            yield f"{at}{counted(keys, 'key')}", False
-            if not self._found.exact and (once := seen_once(keys_seen, survey)):
-                yield f"{at}{once:,} seen only once, so expect more", True
-        if not spill or spill.promoted:
-            for child in node.children[1:] if node.kind == "map" else node.children:
+            yield _Reason(f"{at}{counted(keys, 'key')}", is_notable=False)
+            once = seen_once(keys_seen, survey)
+            if once and not self._surveyed.exact:
+                yield _Reason(f"{at}{once:,} seen only once, so expect more")
+        if not overflow or overflow.promoted:
+            children = (node.item,) if node.kind == "map" else node.children
+            for child in children:
                 yield from self._reasons(
                     table, child, (*place, child.name), (*in_source, child.name)
                 )
 
-    def renamed(self) -> Iterator[Renamed]:
+    def renamed(self) -> Iterator[RenamedColumn]:
         for name, flat in self.tables.items():
-            wishes = wished_names(flat, self._rules[name], self._settings.separator)
+            spelled_names = wished_names(flat, self._rules[name], self._settings.separator)
             owners = {column.name.casefold(): column for column in flat.columns}
-            for column, wished in zip(flat.columns, wishes, strict=True):
-                if column.name == wished:
+            for column, spelled in zip(flat.columns, spelled_names, strict=True):
+                if column.name == spelled:
                     continue
-                asked = fit_name(self._target, wished) if self._target else wished
+                asked = fit_name(self._target, spelled) if self._target else spelled
                 if self._target and column.name == asked:
                     reason = f"to fit {self._target.name}"
                 elif owner := owners.get(asked.casefold()):
                     reason = f"{owner.name} is {flat.source(owner)}"
-                elif asked.casefold() in map(str.casefold, self._found.recipe.partition_keys):
+                elif asked.casefold() in map(str.casefold, self._surveyed.recipe.partition_keys):
                     reason = "a partition key has that name"
                 else:
                     reason = f"{asked} was published with another meaning"
-                yield Renamed(flat.source(column), wished, column.name, reason)
+                yield RenamedColumn(flat.source(column), spelled, column.name, reason)
 
-    def retyped(self) -> Iterator[Retyped]:
+    def retyped(self) -> Iterator[RetypedColumns]:
         changes: dict[str, list[str]] = {}
         for flat in self.tables.values():
             for column in flat.columns:
                 if column.stored:
                     change = explain_type(flat.branch(*column.path).node.scalar, column.stored)
                     changes.setdefault(change, []).append(column.name)
-        return (Retyped(change, tuple(names)) for change, names in changes.items())
+        return (RetypedColumns(change, tuple(names)) for change, names in changes.items())
 
     def splits(self) -> Iterator[str]:
         for name, count in Counter(folder.table.name for folder in self._folders).items():
             if self._target and count > 1:
                 flat = self.tables[name]
                 row = next(column.name for column in flat.columns if column.role == "row")
+                subject = "" if name == MAIN_TABLE else f"the child table of {name} in "
                 yield (
-                    f"{f'the child table of {name} in ' if name else ''}{count} tables that join "
+                    f"{subject}{count} tables that join "
                     f"on {row}, as {self._target.name} allows {excess_of(self._target, flat)}"
                 )
 
@@ -194,11 +215,11 @@ def _becomes(columns: list[FlatColumn]) -> str:
 def _extras(columns: list[FlatColumn]) -> Iterator[_Reason]:
     roles = {column.role for column in columns}
     if "shadowed" in roles:
-        yield "a key occurs twice in a row: the last value wins, and JSON keeps the others", True
+        yield _Reason("a key occurs twice in a row: the last value wins, and JSON keeps the others")
     if roles <= {"null", "empty"}:
-        yield "it holds no value", True
+        yield _Reason("it holds no value")
     elif roles & {"null", "empty"}:
-        yield "companions tell null from absent or empty", False
+        yield _Reason("companions tell null from absent or empty", is_notable=False)
 
 
 def _why_whole(node: Node, mode: str, settings: Settings, place: Place) -> str:
@@ -211,7 +232,7 @@ def _why_whole(node: Node, mode: str, settings: Settings, place: Place) -> str:
     return f"JSON, as it lies deeper than max_depth = {settings.max_depth}"
 
 
-def _why_spilled(table: Table, place: Place, node: Node, keys_seen: KeyCounts, spill: Spill) -> str:
+def _why_json(table: Table, place: Place, node: Node, keys_seen: KeyCounts, overflow: Spill) -> str:
     treatment = table.at(place)
     limit = treatment.limit
     if node.kind == "list" and keys_seen.longest > limit:
@@ -225,5 +246,5 @@ def _why_spilled(table: Table, place: Place, node: Node, keys_seen: KeyCounts, s
     else:
         cause = f"the table would pass max_columns = {table.max_columns:,}"
     noun = "frequent key" if node.kind == "map" else "frequent item"
-    promoted = f" but for {counted(len(spill.promoted), noun)}" if spill.promoted else ""
+    promoted = f" but for {counted(len(overflow.promoted), noun)}" if overflow.promoted else ""
     return f"JSON{promoted}, as {cause}"

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 
 from mapflat.flatten.tables import Table
 from mapflat.operations.plan.lists_and_maps import Collection, collections_of
-from mapflat.operations.plan.records import Growth
+from mapflat.operations.plan.records import ColumnGrowth
 from mapflat.operations.surveying import Surveyed
 from mapflat.text import counted
 
@@ -21,11 +21,11 @@ _QUARTER = 4
 _FEW_ROWS = 8
 
 
-def growth(surveyed: Surveyed, total_rows: int) -> Iterator[Growth]:
-    """One for each source column whose keys or lengths differ from row to row of the sample."""
+def growth(surveyed: Surveyed, total_rows: int) -> Iterator[ColumnGrowth]:
+    """A guess for each source column whose keys or lengths differ between the sample's rows."""
     if not surveyed.rows or surveyed.rows == total_rows:
         return
-    scale = total_rows / surveyed.rows
+    times_the_sample = total_rows / surveyed.rows
     thinning = max(surveyed.rows / _FEW_ROWS, _QUARTER)
     for table, flat in zip(surveyed.recipe.tables, surveyed.tables, strict=True):
         uneven: dict[str, list[Collection]] = {}
@@ -37,26 +37,26 @@ def growth(surveyed: Surveyed, total_rows: int) -> Iterator[Growth]:
             tallies = surveyed.surveys[table.name].tallies
             counts = [tallies[c.path].seen for c in columns if c.path in tallies]
             now = len(columns)
-            low = now + _missed(counts, _QUARTER) * math.log(scale, _QUARTER)
+            low = now + _missed(counts, _QUARTER) * math.log(times_the_sample, _QUARTER)
             factor = now / (now - _missed(counts, thinning))
-            high = max(now * factor ** math.log(scale, thinning), low)
+            high = max(now * factor ** math.log(times_the_sample, thinning), low)
             most = _most_columns(table, collections, now)
-            yield Growth(
+            yield ColumnGrowth(
                 column=table.name or field,
                 sampled=now,
                 low=min(round(low), most),
                 high=min(round(high), most),
-                reason=_reason(max(collections, key=lambda each: each.columns)),
+                reason=_reason(max(collections, key=lambda collection: collection.columns)),
             )
 
 
 def _missed(counts: list[int], thinning: float) -> float:
-    """Of columns with values in so many rows, how many one row in `thinning` would not show."""
+    """How many columns a sample of one row in `thinning` would miss, given each one's values."""
     return sum((1 - 1 / thinning) ** count for count in counts if count)
 
 
 def _most_columns(table: Table, collections: list[Collection], now: int) -> int:
-    """Past this many, a limit sends the rest to JSON."""
+    """The number of columns beyond which a limit sends the rest to JSON."""
     most = float(now)
     for collection in collections:
         most *= table.at(collection.place).limit / max(collection.steps, 1)
@@ -64,8 +64,8 @@ def _most_columns(table: Table, collections: list[Collection], now: int) -> int:
 
 
 def _reason(collection: Collection) -> str:
-    each = counted(collection.columns_for_each_step, "column")
+    columns = counted(collection.columns_for_each_step, "column")
     seen = counted(collection.steps, "key")
     if collection.node.kind == "list":
         seen = f"up to {counted(collection.steps, 'item')}"
-    return f"the sample has {seen}, and each more adds {each}"
+    return f"the sample has {seen}, and each more adds {columns}"

@@ -29,10 +29,12 @@ from mapflat.pipeline.sample import sample_units
 
 _ROWS = 1_000
 _PARSED_TEXTS = 50
-_LEAST_SHARE_OF_OBJECTS = 0.8
+_LEAST_FRACTION_OF_OBJECTS = 0.8
 
 
 class JsonText(Struct, frozen=True):
+    """A string column of JSON objects, and the columns that parsing it would give."""
+
     place: Place  # in the source
     columns: int
     rare_columns: int  # those among them whose key is not frequent
@@ -41,7 +43,7 @@ class JsonText(Struct, frozen=True):
 def json_text_columns(
     job: Job, source: SourceSchema, surveyed: Surveyed, is_wanted: Callable[[Place, Node], bool]
 ) -> Iterator[JsonText]:
-    """The wanted ones among the strings that have a column of their own."""
+    """The wanted string columns whose values are mostly JSON objects, going by the last rows."""
     strings = {
         (flat.name, place): source_place
         for flat in surveyed.tables
@@ -70,11 +72,14 @@ def json_text_columns(
 
 def _strings_in(flat: FlatTable) -> Iterator[tuple[Place, Place, Node]]:
     """The string columns that a rule can parse: their places in the table and in the source."""
-    # A child table's other fields are keys, or are carried from its parent.
-    fields = {node.name for node in (flat.root.children[2:3] if flat.name else flat.root.children)}
+    fields = [node.name for node in flat.root.children]
+    if flat.name:  # a child table's other fields are keys, or are carried from its parent
+        _row, _index, item, *_carried = fields
+        fields = [item]
+    parsable = set(fields)
     for place, branch in branches_of(flat):
         is_string = "value" in branch.columns and branch.node.scalar.kind in types.TEXT_KINDS
-        if is_string and place[0] in fields:
+        if is_string and place[0] in parsable:
             yield place, flat.source_place(branch.path), branch.node
 
 
@@ -91,8 +96,8 @@ def _holds_objects(values: Vector, node: Node) -> bool:
         return False
     step = max(present.length // _PARSED_TEXTS, 1)
     texts = [text for text in present.with_data(present.data[::step]).strings().to_pylist() if text]
-    objects = [each for each in map(_object_in, texts) if each is not None]
-    return any(objects) and len(objects) >= _LEAST_SHARE_OF_OBJECTS * len(texts)
+    objects = [parsed for parsed in map(_object_in, texts) if parsed is not None]
+    return any(objects) and len(objects) >= _LEAST_FRACTION_OF_OBJECTS * len(texts)
 
 
 def _object_in(text: bytes) -> dict[str, object] | None:

@@ -50,18 +50,20 @@ class Collection:
         return max(round(sum(map(columns_at, self.items)) / max(self.steps, 1)), 1)
 
     def rows_with(self, branch: Branch) -> int:
-        tally = self.survey.tallies.get(branch.path)
-        return tally.seen if tally else 0
+        counts = self.survey.tallies.get(branch.path)
+        return counts.seen if counts else 0
 
     @cached_property
     def is_regular(self) -> bool:
         """Whether it has the same steps wherever it has any."""
-        counts = ({self.rows_with(item) for item in branch.children} for branch in self.branches)
-        return bool(self.items) and all(len(distinct) <= 1 for distinct in counts)
+        for branch in self.branches:
+            if len(set(map(self.rows_with, branch.children))) > 1:
+                return False
+        return bool(self.items)
 
     @property
     def density(self) -> float:
-        """The share of the cells in its steps' columns whose row has the step."""
+        """The fraction of the cells in its steps' columns whose row has the step."""
         cells = sum(map(columns_at, self.items)) * self.survey.rows
         filled = sum(columns_at(item) * self.rows_with(item) for item in self.items)
         return filled / cells if cells else 0
@@ -81,19 +83,19 @@ def branches_of(flat: FlatTable) -> list[tuple[Place, Branch]]:
 
 
 def collections_of(surveyed: Surveyed, table: Table, flat: FlatTable) -> Iterator[Collection]:
-    """Those that the rules would take apart, outer ones first."""
+    """The table's lists and maps that the rules would take apart, outer ones first."""
     by_place: dict[Place, list[Branch]] = {}
     for place, branch in branches_of(flat):
         treatment = table.at(place)
-        # What a keyed list keeps beside its keys has no room for columns.
+        # What a keyed list keeps beside its keys may have no columns.
         is_taken_apart = treatment.mode == "flatten" and treatment.limit > 0
         if branch.node.kind in ("list", "map") and is_taken_apart:
             by_place.setdefault(place, []).append(branch)
-    for place, own in by_place.items():
+    for place, branches in by_place.items():
         yield Collection(
             place=place,
-            source_place=flat.source_place(own[0].path),
-            branches=own,
+            source_place=flat.source_place(branches[0].path),
+            branches=branches,
             survey=surveyed.surveys[table.name],
             can_grow=place not in surveyed.layouts[table.name],
         )

@@ -1,4 +1,4 @@
-"""The configuration that a plan recommends, as a file."""
+"""Writing the configuration that a plan recommends, to a local file that does not exist yet."""
 
 from __future__ import annotations
 

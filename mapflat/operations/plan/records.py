@@ -11,7 +11,7 @@ from mapflat.ledger.records import PartCounts, SchemaChanges
 from mapflat.sources.snapshot import Skipped
 
 
-class Treated(Struct, frozen=True):
+class TreatedColumn(Struct, frozen=True):
     """A source column that is nested, or that a rule changes."""
 
     name: str
@@ -22,7 +22,7 @@ class Treated(Struct, frozen=True):
     notable: bool = True
 
 
-class Renamed(Struct, frozen=True):
+class RenamedColumn(Struct, frozen=True):
     """A column that does not get the name that its path spells."""
 
     source: str
@@ -31,21 +31,21 @@ class Renamed(Struct, frozen=True):
     reason: str
 
 
-class Retyped(Struct, frozen=True):
+class RetypedColumns(Struct, frozen=True):
     """The columns of one type that the target needs stored as another."""
 
     change: str
     columns: tuple[str, ...]
 
 
-class Drift(Struct, frozen=True):
-    """A schema among the parts, under the first that has it."""
+class SchemaDrift(Struct, frozen=True):
+    """How one of the parts' schemas differs from the unified one. `part` is the first with it."""
 
     part: str
     differences: tuple[str, ...]
 
 
-class Growth(Struct, frozen=True):
+class ColumnGrowth(Struct, frozen=True):
     """A source column's flat columns in the sample, and two guesses of those in all rows."""
 
     column: str
@@ -93,24 +93,24 @@ class DatasetPlan(Struct, frozen=True, kw_only=True):
     exact: bool = False  # whether every row was read
     columns: int = 0
     output_bytes: int = 0
-    seconds: float = 0.0  # of one worker
-    growth: tuple[Growth, ...] = ()
+    growth: tuple[ColumnGrowth, ...] = ()
     advice: tuple[Advice, ...] = ()
-    treated: tuple[Treated, ...] = ()
-    renamed: tuple[Renamed, ...] = ()
+    treated: tuple[TreatedColumn, ...] = ()
+    renamed: tuple[RenamedColumn, ...] = ()
     reclaimed: tuple[str, ...] = ()  # the published names that would change their meaning
-    retyped: tuple[Retyped, ...] = ()
-    drift: tuple[Drift, ...] = ()
+    retyped: tuple[RetypedColumns, ...] = ()
+    drift: tuple[SchemaDrift, ...] = ()
     tables: tuple[PlannedTable, ...] = ()
     splits: tuple[str, ...] = ()
     schema_changes: SchemaChanges = SchemaChanges()  # against the published columns
 
     @property
     def due(self) -> bool:
+        """Whether a migration would convert it."""
         return self.status in ("new", "stale")
 
 
-class Totals(Struct, frozen=True):
+class PlanTotals(Struct, frozen=True):
     """The datasets by status. The other figures are of those that would be migrated."""
 
     datasets: dict[str, int]
@@ -119,14 +119,13 @@ class Totals(Struct, frozen=True):
     source_bytes: int
     output_bytes: int
     workers: int
-    seconds: float
 
 
 class Plan(Struct, frozen=True):
     datasets: tuple[DatasetPlan, ...]
     skipped: tuple[Skipped, ...]
-    totals: Totals
+    totals: PlanTotals
 
     @property
     def ok(self) -> bool:
-        return all(each.due or each.status == "current" for each in self.datasets)
+        return all(plan.due or plan.status == "current" for plan in self.datasets)
