@@ -147,7 +147,7 @@ class _TableSwitch:
         """What another writer has done to the table that rules our commit out."""
         if self.is_committed or not self.log.contents:
             return None
-        return self.log.outside_change(self.old, self.new)
+        return self.log.outside_change(self.old, or_columns_of=self.new)
 
     @property
     def can_commit(self) -> bool:
@@ -178,7 +178,7 @@ class _TableSwitch:
         if is_as_wanted:
             return False
         # With the old columns allowed too, any change that is left is another writer's.
-        return not self.log.outside_change(self.new, self.old)
+        return not self.log.outside_change(self.new, or_columns_of=self.old)
 
 
 class _TableMover(FileMover):

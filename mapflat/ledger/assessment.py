@@ -1,6 +1,6 @@
-"""Where a dataset stands, going by the listings of its source and output, and by its state.
+"""Whether a dataset needs a run, going by the listings of its source and output, and its state.
 
-`migrate`, `plan`, `status` and the sensor all ask here, so they agree.
+`migrate`, `plan`, `status` and the sensor all ask here, so they agree. Nothing is written.
 """
 
 from __future__ import annotations
@@ -14,18 +14,21 @@ from msgspec import Struct
 from mapflat.config import Settings
 from mapflat.config.settings import Placement, SourceChanges
 from mapflat.errors import MapflatError, RefusedError
-from mapflat.ledger.diff import Change, Migrated, diff
+from mapflat.ledger.diff import Change, MigratedParts, diff
 from mapflat.ledger.integrity import Damage, find_damage
 from mapflat.ledger.manifest import FileSet, PartRecord, parts_of
 from mapflat.ledger.recognition import is_same_source, recognised
-from mapflat.ledger.records import DatasetState, Inputs, Version
+from mapflat.ledger.records import DatasetState, Failure, Inputs, Version
 from mapflat.ledger.store import Store
-from mapflat.sources.snapshot import Dataset
+from mapflat.sources.snapshot import Dataset, SourcePart
 from mapflat.sources.tables.schema import TableSchema
+from mapflat.storage import Entry
 from mapflat.text import counted
 
 
 class Standing(Struct, frozen=True):
+    """Whether the output is what a run would publish, and if not, why."""
+
     status: Literal["current", "stale", "failed", "new"]
     reason: str = ""
 
@@ -33,9 +36,14 @@ class Standing(Struct, frozen=True):
 def inputs_of(
     dataset: Dataset, settings: Settings, columns: tuple[str, ...] | None = None
 ) -> Inputs:
-    """While the dataset's columns are not known, every column rule counts."""
+    """The fingerprints of a source and its settings. Without `columns`, every rule counts."""
     rules_for = settings.columns if columns is None else columns
     return Inputs(dataset.fingerprint, settings.fingerprint(rules_for))
+
+
+def path_size_and_time(part: SourcePart | PartRecord | Entry) -> tuple[str, int, float]:
+    """What tells a part from others where its stamp may have changed and it has no checksum."""
+    return part.path, part.size, part.modified
 
 
 @dataclass(frozen=True)
@@ -61,13 +69,13 @@ class Assessment:
 
     @cached_property
     def is_other_source(self) -> bool:
-        """Two lakes may both have a dataset of one name, and the first may be deleted by now."""
+        """Whether the published version was made from another dataset of the same name."""
         return bool(self.version and not is_same_source(self.version, self.dataset))
 
     @cached_property
     def placement(self) -> Placement:
-        """The form that the settings ask for."""
-        published = self.state.switch.version if self.state.switch else self.state.current
+        """The format and catalog that the settings ask for, or else those published."""
+        published = self.state.newest_version
         return self.settings.placement(published.placement if published else None)
 
     @cached_property
@@ -79,7 +87,7 @@ class Assessment:
 
     @property
     def source_changes(self) -> SourceChanges:
-        """A table's log says what was meant, so no setting is asked."""
+        """The policy for parts that go. A table's log says what was meant, so it is mirrored."""
         return "mirror" if self.dataset.table else self.settings.source_changes
 
     @cached_property
@@ -113,70 +121,93 @@ class Assessment:
             return True
         if self.dataset.table:
             return False
-        known = {(part.path, part.size, part.modified) for part in hold.parts}
-        known.update((part.path, part.size, part.modified) for part in self.version.parts.values())
-        return all((part.path, part.size, part.modified) in known for part in self.dataset.parts)
+        # Parts that went or were only touched bring nothing new.
+        known = {path_size_and_time(part) for part in hold.parts}
+        known.update(path_size_and_time(part) for part in self.version.parts.values())
+        return all(path_size_and_time(part) in known for part in self.dataset.parts)
+
+    @property
+    def change(self) -> Change:
+        """What a run would do with the parts. Raises the reason why it would do nothing."""
+        if isinstance(self._change_or_problem, MapflatError):
+            raise self._change_or_problem
+        return self._change_or_problem
+
+    @property
+    def known_change(self) -> Change | None:
+        """What `change` gives, or None where it raises."""
+        result = self._change_or_problem
+        return result if isinstance(result, Change) else None
+
+    @property
+    def problem(self) -> MapflatError | None:
+        """What `change` raises, if anything."""
+        result = self._change_or_problem
+        return result if isinstance(result, MapflatError) else None
 
     @cached_property
-    def _diff(self) -> Change | MapflatError:
+    def _change_or_problem(self) -> Change | MapflatError:
         if self.dataset.problem:
             return self.dataset.problem
         if not self.version:
-            return diff(self.dataset.parts, Migrated(), self.settings.source_changes)
-        if self.placement != self.version.placement:
+            return diff(self.dataset.parts, MigratedParts(), self.settings.source_changes)
+        if refusal := self._refusal_to_build_on(self.version):
+            return refusal
+        parts = list(self.version.parts.values())
+        if self.is_other_source:  # and the run is forced
+            return Change(added=list(self.dataset.parts), replaced=parts)
+        migrated = MigratedParts(parts, gone=self.state.gone, retired=self.state.retired)
+        try:
+            return diff(self.dataset.parts, migrated, self.source_changes)
+        except RefusedError as ambiguity:
+            return ambiguity
+
+    def _refusal_to_build_on(self, version: Version) -> RefusedError | None:
+        """Why no run may follow the published version with one from this source, if so."""
+        if self.placement != version.placement:
             return RefusedError(
-                f"it is published as {self.version.placement}, and cannot become {self.placement} "
+                f"it is published as {version.placement}, and cannot become {self.placement} "
                 "in the same place",
                 "Migrate it to another DEST; if originals have gone, from what `unflatten` gives.",
             )
-        parts = list(self.version.parts.values())
-        if self.is_other_source and self.force:
-            return Change(added=list(self.dataset.parts), replaced=parts)
-        if self.is_other_source and self.version.source_url == self.dataset.location.url:
+        if self.force:
+            return None
+        if self.is_other_source and version.source_url == self.dataset.location.url:
             return RefusedError(
                 "DEST has a dataset of this name from another table, which was in the same folder",
                 "Choose another DEST, or force the run to replace it.",
             )
         if self.is_other_source:
             return RefusedError(
-                f"DEST already has a dataset of this name, made from {self.version.source_url}",
+                f"DEST already has a dataset of this name, made from {version.source_url}",
                 "Choose another DEST, or force the run to replace it.",
             )
-        if self._has_lost_commits and not self.force:
+        if self._has_lost_commits:
             return RefusedError(
                 "the table's log lacks commits that it had when it was migrated",
                 "Restore them, delete the rest of the table, or force the run to follow this log.",
             )
-        migrated = Migrated(parts, self.state.gone, self.state.retired)
-        try:
-            return diff(self.dataset.parts, migrated, self.source_changes)
-        except RefusedError as refusal:
-            return refusal
-
-    @property
-    def change(self) -> Change:
-        """What a run would do with the parts. Raises the reason why it would do nothing."""
-        if isinstance(self._diff, MapflatError):
-            raise self._diff
-        return self._diff
-
-    @property
-    def known_change(self) -> Change | None:
-        """The same, or None in place of raising."""
-        return None if isinstance(self._diff, MapflatError) else self._diff
+        return None
 
     @cached_property
     def records_by_path(self) -> dict[str, PartRecord]:
         """The published parts that the source lists as they were migrated."""
+        if not self.version:
+            return {}
         listed = {part.path: part for part in self.dataset.parts}
-        records = self.version.parts.values() if self.version else ()
-        return {r.path: r for r in records if r.path in listed and r.is_listed_as(listed[r.path])}
+        return {
+            record.path: record
+            for record in self.version.parts.values()
+            if record.path in listed and record.is_listed_as(listed[record.path])
+        }
 
     @cached_property
     def without_original(self) -> frozenset[str]:
-        """The ids of the other published parts."""
+        """The ids of the published parts that the source lacks, or has written again."""
+        if not self.version:
+            return frozenset()
         present = {record.id for record in self.records_by_path.values()}
-        return frozenset(self.version.parts.keys() - present if self.version else ())
+        return frozenset(self.version.parts.keys() - present)
 
     @cached_property
     def damage(self) -> Damage:
@@ -228,19 +259,20 @@ class Assessment:
         if not self.version:
             return "not yet migrated"
         if self.is_held:
-            return self.damage.problem
-        if isinstance(self._diff, MapflatError):
-            return str(self._diff)
-        if self._diff.changes_rows:
-            return f"the source changed: {self._diff.counts}"
+            return self.damage.problem or ""
+        if self.problem:
+            return str(self.problem)
+        if self.change.changes_rows:
+            return f"the source changed: {self.change.counts}"
         if self.replaced_schema:
             return "the table's schema changed"
         if self.settings_changed:
             return "the settings changed"
         if self.damage.problem:
             return self.damage.problem
-        has_one_schema = all(each.schema == self.version.schema for each in self.version.file_sets)
-        if not has_one_schema and not self.placement.is_table:
+        schemas = {file_set.schema for file_set in self.version.file_sets}
+        has_older_columns = bool(schemas - {self.version.schema})
+        if has_older_columns and not self.placement.is_table:  # a table's log fills them in
             return "a restored file lacks the newer columns"
         return ""
 
@@ -249,35 +281,41 @@ class Assessment:
         if not self.why_due:
             return Standing("current", "rolled back" if self.is_held else "")
         # A file that was only touched looks altered, so no loss is claimed without reading it.
-        if self.read_files and not self.dataset.problem and not self.state.switch and self.loss:
+        can_tell_loss = self.read_files and not self.dataset.problem and not self.state.switch
+        if can_tell_loss and self.loss:
             return Standing("failed", str(self.loss))
-        failure = self.state.failure
-        if failure and self._would_fail_again():
-            return Standing("failed", failure.message)
-        is_published = self.state.current or self.state.switch
-        return Standing("stale" if is_published else "new", self.why_due)
+        if self.same_failure:
+            return Standing("failed", self.same_failure.message)
+        if self.state.newest_version:
+            return Standing("stale", self.why_due)
+        return Standing("new", self.why_due)
 
-    def _would_fail_again(self) -> bool:
+    @property
+    def same_failure(self) -> Failure | None:
+        """The failure of the last attempt, if that had this very source and these settings."""
         failure = self.state.failure
-        return bool(failure and failure.inputs == self.attempt_inputs)
+        if failure and failure.inputs == self.attempt_inputs:
+            return failure
+        return None
 
     @property
     def attempt_inputs(self) -> Inputs:
         """The fingerprints of all that decides whether a run succeeds."""
         inputs = inputs_of(self.dataset, self.settings)
+        settings = inputs.settings
         if self.placement.is_table:
-            inputs = Inputs(inputs.source, f"{inputs.settings}-{self.placement}")
-        if self.settings.source_changes == "auto":
-            return inputs
-        return Inputs(inputs.source, f"{inputs.settings}-{self.settings.source_changes}")
+            settings += f"-{self.placement}"
+        if self.settings.source_changes != "auto":
+            settings += f"-{self.settings.source_changes}"
+        return Inputs(inputs.source, settings)
 
     @property
     def gone(self) -> frozenset[str]:
         """The ids to record as gone. Those of retained versions stay, in case of a rollback."""
         if not self.version:
             return self.state.gone
-        listed = {part.path for part in self.dataset.parts}
-        if self.is_held:
+        if self.is_held:  # the diff may be a refusal, which a held version does not heed
+            listed = {part.path for part in self.dataset.parts}
             parts = self.version.parts.values()
             now_gone = {part.id for part in parts if part.path not in listed}
             now_gone |= self.state.gone & self.without_original

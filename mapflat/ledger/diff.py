@@ -18,7 +18,7 @@ from mapflat.text import counted
 
 
 @dataclass(frozen=True)
-class Migrated:
+class MigratedParts:
     """The parts whose rows are published, and what is known of their originals, by id."""
 
     parts: Sequence[PartRecord] = ()
@@ -28,7 +28,11 @@ class Migrated:
 
 @dataclass
 class Change:
-    """Each listed part is in `added`, `rewritten` or `kept`; each migrated part in one list too."""
+    """What a run does with each part.
+
+    A listed part is in `added`, `rewritten` or `kept`. A migrated part is in exactly one of the
+    lists of records.
+    """
 
     added: list[SourcePart] = field(default_factory=list)
     # The part that now has a replaced one's name, by the id of that one.
@@ -43,6 +47,7 @@ class Change:
 
     @property
     def leaving(self) -> set[str]:
+        """The ids of the parts whose rows leave the output."""
         return {part.id for part in (*self.replaced, *self.removed)}
 
     @property
@@ -73,7 +78,9 @@ class Change:
             "expired": self.expired,
             "removed": self.removed,
         }
-        return {kind: tuple(p.path for p in parts) for kind, parts in changed.items() if parts}
+        return {
+            kind: tuple(part.path for part in parts) for kind, parts in changed.items() if parts
+        }
 
 
 class AmbiguousChangeError(RefusedError):
@@ -81,19 +88,25 @@ class AmbiguousChangeError(RefusedError):
 
 
 @dataclass
-class _Partition:
+class _PartitionDiff:
     """One partition's parts, sorted by what the listing shows of each."""
 
     name: str
+    new: list[SourcePart] = field(default_factory=list)
     unchanged: list[PartRecord] = field(default_factory=list)
     rewritten: list[tuple[PartRecord, SourcePart]] = field(default_factory=list)
     missing: list[PartRecord] = field(default_factory=list)  # since the last run
     missing_before: list[PartRecord] = field(default_factory=list)
-    new: list[SourcePart] = field(default_factory=list)
-    # Whether a missing part may have been deleted by the user, on our word.
-    lacks_retired: bool = False
-    # Those of `missing` that were not retired.
+    # Those of `missing` that `retire` did not list, so that nothing says why they went.
     unexplained: list[PartRecord] = field(default_factory=list)
+
+    @property
+    def label(self) -> str:
+        return f"the partition {self.name}" if self.name else "the dataset"
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        return tuple(partition_values(self.name))
 
     @property
     def was_written(self) -> bool:
@@ -101,7 +114,17 @@ class _Partition:
 
     @property
     def had_originals(self) -> bool:
+        """Whether the source had parts here at the last run."""
         return bool(self.unchanged or self.rewritten or self.missing)
+
+    @property
+    def was_migrated(self) -> bool:
+        return self.had_originals or bool(self.missing_before)
+
+    @property
+    def lacks_retired_parts(self) -> bool:
+        """Whether a missing part may have been deleted by the user, on our word."""
+        return len(self.missing) > len(self.unexplained)
 
     @property
     def was_overwritten(self) -> bool:
@@ -112,13 +135,15 @@ class _Partition:
         return bool(self.unexplained) and not self.unchanged and not self.was_written
 
     @property
-    def has_younger_parts(self) -> bool:
-        """Whether it has parts that came after one that is now missing."""
-        oldest = min(part.batch for part in self.unexplained)
-        return self.was_written or any(part.batch > oldest for part in self.unchanged)
+    def may_be_compacted(self) -> bool:
+        """Whether a part went while others stayed, and a younger one may have its rows."""
+        if not self.unexplained or not self.unchanged:
+            return False
+        oldest_missing = min(part.batch for part in self.unexplained)
+        return self.was_written or any(part.batch > oldest_missing for part in self.unchanged)
 
 
-def diff(listed: Sequence[SourcePart], migrated: Migrated, policy: SourceChanges) -> Change:
+def diff(listed: Sequence[SourcePart], migrated: MigratedParts, policy: SourceChanges) -> Change:
     """Compare a listing with what was migrated. A first migration is the case of no parts.
 
     Under "auto", raises AmbiguousChangeError where rows might be lost or doubled.
@@ -127,62 +152,62 @@ def diff(listed: Sequence[SourcePart], migrated: Migrated, policy: SourceChanges
     # A dataset that has gone as a whole keeps its output under any policy.
     if policy == "mirror" and not listed:
         policy = "append"
-    if policy == "auto":
-        _require_unambiguous(partitions)
+    if policy == "auto" and (doubt := _first_doubt(partitions)):
+        raise _refusal(doubt, partitions)
     change = Change()
     for partition in partitions:
         _add_partition(change, partition, policy)
     return change
 
 
-def _by_partition(listed: Sequence[SourcePart], migrated: Migrated) -> list[_Partition]:
-    partitions: dict[str, _Partition] = {}
+def _by_partition(listed: Sequence[SourcePart], migrated: MigratedParts) -> list[_PartitionDiff]:
+    partitions: dict[str, _PartitionDiff] = {}
 
-    def partition_named(name: str) -> _Partition:
+    def partition_named(name: str) -> _PartitionDiff:
         if name not in partitions:
-            partitions[name] = _Partition(name)
+            partitions[name] = _PartitionDiff(name)
         return partitions[name]
 
-    unclaimed = {part.path: part for part in listed}
-    others = []
+    # Several records can have one path, so those that match a listed part take theirs first.
+    unmatched = {part.path: part for part in listed}
+    changed_records = []
     for record in migrated.parts:
-        part = unclaimed.get(record.path)
+        part = unmatched.get(record.path)
         if part and record.is_listed_as(part):
-            del unclaimed[record.path]
+            del unmatched[record.path]
             partition_named(record.partition).unchanged.append(record)
         else:
-            others.append(record)
+            changed_records.append(record)
 
-    for record in others:
+    for record in changed_records:
         partition = partition_named(record.partition)
-        # The name of a part that has gone is free, so what has it now is another part.
+        # The name of a part that has gone or was retired is free: what has it now is another part.
         if record.id in migrated.gone:
             partition.missing_before.append(record)
         elif record.id in migrated.retired:
             partition.missing.append(record)
-            partition.lacks_retired = True
-        elif record.path in unclaimed:
-            partition.rewritten.append((record, unclaimed.pop(record.path)))
+        elif record.path in unmatched:
+            partition.rewritten.append((record, unmatched.pop(record.path)))
         else:
             partition.missing.append(record)
             partition.unexplained.append(record)
 
-    for part in unclaimed.values():
+    for part in unmatched.values():
         partition_named(part.partition).new.append(part)
     return list(partitions.values())
 
 
-def _add_partition(change: Change, partition: _Partition, policy: SourceChanges) -> None:
+def _add_partition(change: Change, partition: _PartitionDiff, policy: SourceChanges) -> None:
     change.added += partition.new
     change.kept += partition.unchanged
     for record, part in partition.rewritten:
         change.replaced.append(record)
         change.rewritten[record.id] = part
 
-    # Where the parts are not on record, those that are listed now may be the very same.
-    is_on_record = all(part.path for part in partition.missing)
-    is_overwrite = partition.was_overwritten and (policy != "append" or not is_on_record)
-    if is_overwrite:
+    # Where format 1 left no record of the parts, those that are listed now may be the very same.
+    are_on_record = all(part.path for part in partition.missing)
+    new_parts_only_add = policy == "append" and are_on_record
+    if partition.was_overwritten and not new_parts_only_add:
         change.replaced += partition.missing
     elif policy == "mirror":
         change.removed += partition.missing
@@ -195,60 +220,76 @@ def _add_partition(change: Change, partition: _Partition, policy: SourceChanges)
         change.expired_before += partition.missing_before
 
 
-def _require_unambiguous(partitions: list[_Partition]) -> None:
-    _require_same_keys(partitions)
+def _first_doubt(partitions: list[_PartitionDiff]) -> str | None:
+    """A sentence on the first change that the listing does not explain, if there is one."""
+    if doubt := _doubt_about_keys(partitions):
+        return doubt
     for partition in partitions:
-        place = _named(partition)
-        if partition.was_written and (partition.missing_before or partition.lacks_retired):
-            cause = f"{place} has new parts, and its originals had gone or were retired"
-            raise _ambiguous(f"{cause}: late rows, or a rewrite?", partitions)
-        if partition.unexplained and partition.unchanged and partition.has_younger_parts:
-            gone = f"{counted(len(partition.missing), 'part')} of {place}"
-            cause = f"{gone}, such as {partition.unexplained[0].path}, went beside younger ones"
-            raise _ambiguous(f"{cause}: expiry, or compaction?", partitions)
-
-    gone_partitions = [partition for partition in partitions if partition.has_gone]
-    others = [each for each in partitions if each.unchanged or each.was_overwritten]
-    if gone_partitions and others and all(partition.was_overwritten for partition in others):
-        cause = f"{_named(gone_partitions[0])} has gone, and every other one was overwritten"
-        raise _ambiguous(f"{cause}: expiry, or an overwrite of the whole table?", partitions)
+        if doubt := _doubt_within(partition):
+            return doubt
+    return _doubt_about_whole_table(partitions)
 
 
-def _require_same_keys(partitions: list[_Partition]) -> None:
-    old = [each for each in partitions if each.had_originals or each.missing_before]
-    new = [each for each in partitions if not each.had_originals and not each.missing_before]
-    if not old or not new:
-        return
-    old_keys = {_keys_of(old[-1])}
-    for partition in new:
-        keys = _keys_of(partition)
-        if keys not in old_keys:  # a table can have had several kinds of folder all along
-            old_keys.update(map(_keys_of, old))
-        if keys not in old_keys:
-            cause = (
-                f"the partition keys changed from {_listed(_keys_of(old[-1]))} to {_listed(keys)}"
-                f", as in {partition.new[0].path}"
+def _doubt_about_keys(partitions: list[_PartitionDiff]) -> str | None:
+    """A table that is partitioned anew has its old rows again, in new folders."""
+    old = [partition for partition in partitions if partition.was_migrated]
+    new = [partition for partition in partitions if not partition.was_migrated]
+    if not old:
+        return None
+    # Nearly always all have the keys of any one, which spares parsing every old folder's name.
+    usual_keys = old[-1].keys
+    unusual = [partition for partition in new if partition.keys != usual_keys]
+    if not unusual:
+        return None
+    old_keys = {partition.keys for partition in old}  # it may have had several kinds all along
+    for partition in unusual:
+        if partition.keys not in old_keys:
+            return (
+                f"the partition keys changed from {_keys_text(usual_keys)} "
+                f"to {_keys_text(partition.keys)}, as in {partition.new[0].path}."
             )
-            raise _ambiguous(cause, partitions)
+    return None
 
 
-def _keys_of(partition: _Partition) -> tuple[str, ...]:
-    return tuple(partition_values(partition.name))
+def _doubt_within(partition: _PartitionDiff) -> str | None:
+    originals_had_gone = partition.missing_before or partition.lacks_retired_parts
+    if partition.was_written and originals_had_gone:
+        return (
+            f"{partition.label} has new parts, and its originals had gone or were retired: "
+            "late rows, or a rewrite?"
+        )
+    if partition.may_be_compacted:
+        return (
+            f"{counted(len(partition.missing), 'part')} of {partition.label}, such as "
+            f"{partition.unexplained[0].path}, went beside younger ones: expiry, or compaction?"
+        )
+    return None
 
 
-def _listed(keys: Iterable[str]) -> str:
+def _doubt_about_whole_table(partitions: list[_PartitionDiff]) -> str | None:
+    gone = [partition for partition in partitions if partition.has_gone]
+    any_overwritten = any(partition.was_overwritten for partition in partitions)
+    any_part_unchanged = any(partition.unchanged for partition in partitions)
+    if gone and any_overwritten and not any_part_unchanged:
+        return (
+            f"{gone[0].label} has gone, and every other one was overwritten: "
+            "expiry, or an overwrite of the whole table?"
+        )
+    return None
+
+
+def _keys_text(keys: Iterable[str]) -> str:
     return ", ".join(keys) or "none"
 
 
-def _named(partition: _Partition) -> str:
-    return f"the partition {partition.name}" if partition.name else "the dataset"
-
-
-def _ambiguous(cause: str, partitions: list[_Partition]) -> AmbiguousChangeError:
-    gone = sum(len(each.missing) + len(each.missing_before) for each in partitions)
-    new = sum(len(each.new) + len(each.rewritten) for each in partitions)
+def _refusal(doubt: str, partitions: list[_PartitionDiff]) -> AmbiguousChangeError:
+    gone = 0
+    new = 0
+    for partition in partitions:
+        gone += len(partition.missing) + len(partition.missing_before)
+        new += len(partition.new) + len(partition.rewritten)
     return AmbiguousChangeError(
-        f"{cause} Nothing was changed" if cause.endswith("?") else f"{cause}. Nothing was changed",
+        f"{doubt} Nothing was changed",
         f'With source_changes = "append", the rows of the {counted(gone, "part")} gone stay, '
         f'beside those of the {new:,} new. With "mirror", the output follows the source, and '
         "the rows of every part that has gone leave it.",

@@ -64,6 +64,8 @@ FindEntry = Callable[[str, datetime], AuditEntry | None]
 
 
 def upgrade(state: DatasetState, find_entry: FindEntry) -> records.DatasetState:
+    """The state in the current format."""
+
     def parts_behind(version: Version) -> tuple[Entry, ...]:
         if state.switch and state.switch.audit.id == version.id:
             return state.switch.audit.parts
@@ -106,7 +108,10 @@ def upgrade(state: DatasetState, find_entry: FindEntry) -> records.DatasetState:
 
 def lacks_parts(version: records.Version) -> bool:
     """Whether the version is of format 1, and its audit entry has been lost."""
-    return version.settings is None and not next(version.file_sets[0].parts).path
+    if not version.is_format_1:
+        return False
+    first_part = next(version.file_sets[0].parts)
+    return not first_part.path
 
 
 def with_parts(version: records.Version, parts: Sequence[Entry]) -> records.Version:
@@ -136,43 +141,52 @@ def _version(version: Version, parts: Sequence[Entry]) -> records.Version:
 
 
 def _rows_by_folder(files: Sequence[OutputFile]) -> dict[str, int]:
-    """The state does not say which table a folder holds, so its count goes by its suffix."""
+    """The rows by folder suffix. Format 1's state does not say which table a folder has."""
     rows: Counter[str] = Counter()
     for file in files:
         rows[file.suffix] += file.rows
     return dict(rows)
 
 
-def _folder_of(file: OutputFile) -> str:
-    return file.path.rpartition("/")[0]
+def _dropped(figures: Figures) -> tuple[str, ...]:
+    maps = [name for name, count in figures.dropped_entries.items() if count]
+    return (*figures.dropped_columns, *(f"keys of {name}" for name in maps))
 
 
 def _file_sets(
     version: str, files: Sequence[OutputFile], figures: Figures, entries: Sequence[Entry]
 ) -> tuple[FileSet, ...]:
     """A set for each partition. Rows were numbered through all the files, in their order."""
-    dropped = figures.dropped_columns
-    dropped += tuple(f"keys of {name}" for name, count in figures.dropped_entries.items() if count)
-    is_folded = not any(map(_folder_of, files))
+    dropped = _dropped(figures)
+    by_partition: dict[str, list[OutputFile]] = {}
+    for file in files:
+        by_partition.setdefault(file.partition, []).append(file)
+
+    # With `fold_partitions`, the parts of all Hive folders went into files at the top.
+    is_folded = not any(file.partition for file in files)
     parts: dict[str, list[PartRecord]] = {}
     for entry in entries:
         part = PartRecord.of(SourcePart.of(entry, partition_of(entry.path)), batch=0)
         folder = "" if is_folded else part.partition
         parts.setdefault(folder, []).append(replace(part, dropped=dropped))
 
-    by_partition: dict[str, list[OutputFile]] = {}
-    for file in files:
-        by_partition.setdefault(_folder_of(file), []).append(file)
-
     file_sets = []
     first_rows: Counter[str] = Counter()
-    for partition, own_files in by_partition.items():
-        rows = _rows_by_folder(own_files)
+    for partition, partition_files in by_partition.items():
+        rows = _rows_by_folder(partition_files)
         numbers: RowGroups = {
             suffix: (RowNumbers(first_rows[suffix], rows[suffix]),) for suffix in rows
         }
         first_rows.update(rows)
-        unknown = PartRecord(f"{version}/{partition}", "", 0, "", 0, partition, dropped=dropped)
+        unknown = PartRecord(
+            id=f"{version}/{partition}",
+            path="",
+            size=0,
+            stamp="",
+            modified=0,
+            partition=partition,
+            dropped=dropped,
+        )
         file_sets.append(
             FileSet(
                 version=version,
@@ -180,7 +194,7 @@ def _file_sets(
                 partition=partition,
                 ranges=(RowRange(tuple(parts.get(partition, [unknown])), rows[MAIN_FOLDER]),),
                 row_groups=numbers,
-                files=tuple(own_files),
+                files=tuple(partition_files),
                 is_format_1=True,
             )
         )

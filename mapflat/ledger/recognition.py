@@ -1,4 +1,7 @@
-"""Telling a part that was only touched, copied or moved from one that was written again."""
+"""Telling a part that was only touched, copied or moved from one that was written again.
+
+This reads the source parts whose stamps have changed, and writes nothing.
+"""
 
 from __future__ import annotations
 
@@ -10,12 +13,15 @@ from msgspec.structs import replace
 from mapflat.ledger import format_1
 from mapflat.ledger.manifest import FileSet, PartRecord
 from mapflat.ledger.records import Version
-from mapflat.sources.snapshot import Dataset
+from mapflat.sources.snapshot import Dataset, SourcePart
 from mapflat.storage import LocalLocation, Location
 
 
 def needs_checksum(dataset: Dataset) -> bool:
-    """A disk's stamp changes even with a chmod. An object store's and a table's follow the rows."""
+    """Whether a part's stamp can change without its content.
+
+    On a disk even a chmod changes it. In an object store or a table it follows the rows.
+    """
     return isinstance(dataset.folder, LocalLocation) and not dataset.table
 
 
@@ -35,31 +41,41 @@ def recognised(version: Version, dataset: Dataset, *, read_files: bool) -> Versi
     if not read_files or dataset.table:
         return version
 
-    listed = {part.path: part for part in dataset.parts}
-    touched = [
-        record
-        for record in version.parts.values()
-        if record.checksum
-        and (part := listed.get(record.path))
-        and part.size == record.size
-        and part.stamp != record.stamp
-    ]
-    checksums = dataset.folder.concurrently(
-        lambda record: checksum_of(dataset.folder / record.path), touched
-    )
-    same: dict[str, PartRecord] = {}
-    for record, checksum in zip(touched, checksums, strict=True):
-        if checksum == record.checksum:
-            part = listed[record.path]
-            same[record.id] = replace(record, stamp=part.stamp, modified=part.modified)
-    if not same:
+    restamped = _touched_parts(version, dataset)
+    if not restamped:
         return version
-    file_sets = (with_parts(each, lambda p: same.get(p.id, p)) for each in version.file_sets)
+    file_sets = [
+        _with_parts(file_set, lambda part: restamped.get(part.id, part))
+        for file_set in version.file_sets
+    ]
     return replace(version, file_sets=tuple(file_sets))
 
 
-def with_parts(file_set: FileSet, change: Callable[[PartRecord], PartRecord]) -> FileSet:
-    ranges = (replace(each, parts=tuple(map(change, each.parts))) for each in file_set.ranges)
+def _touched_parts(version: Version, dataset: Dataset) -> dict[str, PartRecord]:
+    """New records, by id, for the parts that have a new stamp and their old content."""
+    listed = {part.path: part for part in dataset.parts}
+    in_doubt = []
+    for record in version.parts.values():
+        part = listed.get(record.path)
+        if part and record.checksum and part.size == record.size and part.stamp != record.stamp:
+            in_doubt.append(record)
+
+    checksums = dataset.folder.concurrently(
+        lambda record: checksum_of(dataset.folder / record.path), in_doubt
+    )
+    touched = {}
+    for record, checksum in zip(in_doubt, checksums, strict=True):
+        if checksum == record.checksum:
+            part = listed[record.path]
+            touched[record.id] = replace(record, stamp=part.stamp, modified=part.modified)
+    return touched
+
+
+def _with_parts(file_set: FileSet, change: Callable[[PartRecord], PartRecord]) -> FileSet:
+    ranges = [
+        replace(row_range, parts=tuple(map(change, row_range.parts)))
+        for row_range in file_set.ranges
+    ]
     return replace(file_set, ranges=tuple(ranges))
 
 
@@ -74,10 +90,16 @@ def is_same_source(version: Version, dataset: Dataset) -> bool:
         return True
     if url.startswith("/") and LocalLocation(url).identity == dataset.location.identity:
         return True
+
+    # It lies elsewhere now, so its parts decide: those that kept their paths must all be the same.
     listed = {part.path: part for part in dataset.parts}
-    namesakes = [(r, listed[r.path]) for r in version.parts.values() if r.path in listed]
-    return bool(namesakes) and all(
-        record.is_listed_as(part)
-        or (not record.checksum and (record.size, record.modified) == (part.size, part.modified))
-        for record, part in namesakes
-    )
+    records = [record for record in version.parts.values() if record.path in listed]
+    return bool(records) and all(_is_same_part(record, listed[record.path]) for record in records)
+
+
+def _is_same_part(record: PartRecord, part: SourcePart) -> bool:
+    if record.is_listed_as(part):
+        return True
+    if record.checksum:  # `recognised` would have given it the new stamp
+        return False
+    return record.size == part.size and record.modified == part.modified

@@ -1,4 +1,7 @@
-"""What may be deleted from the source, and what would make deleting unsafe."""
+"""What may be deleted from the source, and what would make deleting unsafe.
+
+This goes by an assessment. `retire` reads the checksums of the published files on top of it.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +9,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
-from mapflat.ledger.assessment import Assessment
+from mapflat.ledger.assessment import Assessment, path_size_and_time
 from mapflat.ledger.manifest import PartRecord, parts_of
 from mapflat.ledger.records import Version
 from mapflat.ledger.retention import last_copies
@@ -16,9 +19,12 @@ from mapflat.text import counted
 
 NOT_VERIFIED = "not verified"
 
+# For each part, why it must not be deleted; None if it may be.
+Obstacles = dict[SourcePart, str | None]
+
 
 class Amount(Struct, frozen=True):
-    """Some parts. `bytes` is their size in the source."""
+    """A number of parts, and their size in the source."""
 
     parts: int = 0
     bytes: int = 0
@@ -32,7 +38,7 @@ def amount_of(parts: Sequence[PartRecord | Entry]) -> Amount:
 
 
 class Safety(Struct, frozen=True):
-    """A dataset as a reviewer needs to see it, going by listings and the ledger."""
+    """How much of a dataset is safely in DEST, going by listings and the ledger."""
 
     in_dest: Amount = Amount()  # parts whose rows are in intact published files, present or gone
     not_in_dest: Amount = Amount()  # the others: waiting, refused, withdrawn, damaged or differing
@@ -43,74 +49,88 @@ class Safety(Struct, frozen=True):
 
 
 def verdicts_of(version: Version) -> dict[str, str]:
-    """By part id: "verified" if every file of it is, "differs" if one does, and otherwise none."""
-    verdicts: dict[str, str] = {}
-    incomplete = set()
+    """By part id: "differs" if any file of it does, "verified" if all are, else no entry."""
+    differing = set()
+    unchecked = set()
     for file_set in version.file_sets:
         for part in file_set.parts:
             verdict = file_set.verdicts.get(part.id)
             if verdict is None:
-                incomplete.add(part.id)
-            elif verdicts.get(part.id) != "differs":
-                verdicts[part.id] = verdict.status
-    return {key: v for key, v in verdicts.items() if v == "differs" or key not in incomplete}
+                unchecked.add(part.id)
+            elif verdict.status == "differs":
+                differing.add(part.id)
+
+    verdicts = {}
+    for part_id in version.parts:
+        if part_id in differing:
+            verdicts[part_id] = "differs"
+        elif part_id not in unchecked:
+            verdicts[part_id] = "verified"
+    return verdicts
 
 
-def why_none_is_deletable(assessment: Assessment) -> str:
-    """The reason that holds for all of a dataset's parts, or "" if there is none."""
+def obstacles(assessment: Assessment, *, accept_dropped: bool = False) -> Obstacles:
+    """Why each listed part must stay. The others may go, provided that the checksums hold."""
+    if reason := _obstacle_for_all(assessment):
+        return dict.fromkeys(assessment.dataset.parts, reason)
+    assert assessment.version
+    verdicts = verdicts_of(assessment.version)
+    damage_by_part = {
+        part.id: assessment.damage.problems[file_set.key]
+        for file_set in assessment.damage.file_sets
+        for part in file_set.parts
+    }
+
+    def obstacle_for(part: SourcePart) -> str | None:
+        record = assessment.records_by_path.get(part.path)
+        if record is None:
+            return "a rollback withdrew its rows" if assessment.is_held else "not yet migrated"
+        if record.id in damage_by_part:
+            return damage_by_part[record.id]
+        if record.dropped and not accept_dropped:
+            return f"a rule dropped {', '.join(record.dropped)}; --accept-dropped allows that"
+        if record.id not in verdicts:
+            return NOT_VERIFIED
+        if verdicts[record.id] == "differs":
+            return "`verify` found that its flat rows differ"
+        return None
+
+    reasons = {part: obstacle_for(part) for part in assessment.dataset.parts}
+    if assessment.dataset.table:
+        return for_all_or_none(reasons)
+    return reasons
+
+
+def _obstacle_for_all(assessment: Assessment) -> str | None:
+    """The reason why none of a dataset's parts may be deleted, if there is one."""
     if assessment.dataset.problem or not assessment.version or assessment.state.switch:
         return assessment.standing.reason
-    if not assessment.is_held and not assessment.known_change:
-        return assessment.why_due
+    if assessment.problem and not assessment.is_held:
+        return str(assessment.problem)
     if assessment.damage.log_problem:
         return assessment.damage.log_problem
     if assessment.is_other_source:
         return f"DEST has a dataset of this name from {assessment.version.source_url}"
-    if assessment.damage.log_problem:
-        return assessment.damage.log_problem
     if assessment.settings_changed and not assessment.is_held:
         return "the settings changed after it was migrated: migrate again, or give those settings"
     # A table is mirrored too, but it goes only as a whole, and then its rows stay.
     if table := assessment.dataset.table:
         if assessment.is_held:
             return "a rollback withdrew its snapshot"
-        return assessment.why_due or table.record.why_it_stays
+        return assessment.why_due or table.record.why_it_stays or None
     if assessment.settings.source_changes == "mirror":
         return 'under source_changes = "mirror", the rows of a deleted part leave the output'
-    return ""
+    return None
 
 
-def obstacles(assessment: Assessment, *, accept_dropped: bool = False) -> dict[SourcePart, str]:
-    """For each listed part, why it may not be deleted; "" if it may, provided checksums hold."""
-    if reason := why_none_is_deletable(assessment):
-        return dict.fromkeys(assessment.dataset.parts, reason)
-    assert assessment.version
-    verdicts = verdicts_of(assessment.version)
-    damaged = {
-        part.id: assessment.damage.problems[file_set.key]
-        for file_set in assessment.damage.file_sets
-        for part in file_set.parts
-    }
-
-    def obstacle(record: PartRecord | None) -> str:
-        if record is None:
-            return "a rollback withdrew its rows" if assessment.is_held else "not yet migrated"
-        if record.id in damaged:
-            return damaged[record.id]
-        if record.dropped and not accept_dropped:
-            return f"a rule dropped {', '.join(record.dropped)}; --accept-dropped allows that"
-        if verdicts.get(record.id) == "differs":
-            return "`verify` found that its flat rows differ"
-        return "" if record.id in verdicts else NOT_VERIFIED
-
-    records = assessment.records_by_path
-    reasons = {part: obstacle(records.get(part.path)) for part in assessment.dataset.parts}
-    return for_all_or_none(reasons) if assessment.dataset.table else reasons
-
-
-def for_all_or_none(reasons: dict[SourcePart, str]) -> dict[SourcePart, str]:
+def for_all_or_none(reasons: Obstacles) -> Obstacles:
     """The reasons to keep a table's parts: if one must stay, so must all."""
-    return dict.fromkeys(reasons, next(filter(None, reasons.values()), ""))
+    first_reason = next((reason for reason in reasons.values() if reason), None)
+    return dict.fromkeys(reasons, first_reason)
+
+
+def deletable_parts(reasons: Obstacles) -> list[SourcePart]:
+    return [part for part, reason in reasons.items() if reason is None]
 
 
 def safety_of(assessment: Assessment) -> Safety:
@@ -119,17 +139,22 @@ def safety_of(assessment: Assessment) -> Safety:
         return Safety(not_in_dest=amount_of(assessment.dataset.parts))
     verdicts = verdicts_of(version)
     damaged = parts_of(assessment.damage.file_sets)
-    present = list(assessment.records_by_path.values())
     gone = _gone_parts(assessment)
-    unsound = {*damaged, *(key for key, verdict in verdicts.items() if verdict == "differs")}
-    in_dest = [part for part in (*present, *gone) if part.id not in unsound]
-    badly_published = [part for part in (*present, *gone) if part.id in unsound]
+
+    sound = []
+    unsound = []
+    for part in (*assessment.records_by_path.values(), *gone):
+        if part.id in damaged or verdicts.get(part.id) == "differs":
+            unsound.append(part)
+        else:
+            sound.append(part)
     unpublished = [*_unpublished_parts(assessment), *_withdrawn_and_gone(assessment)]
-    deletable = [part for part, why in obstacles(assessment).items() if not why] if verdicts else []
+    # Without a verdict nothing is deletable, which spares a large dataset the question.
+    deletable = deletable_parts(obstacles(assessment)) if verdicts else []
     return Safety(
-        in_dest=amount_of(in_dest),
-        not_in_dest=amount_of(unpublished) + amount_of(badly_published),
-        verified=amount_of([part for part in in_dest if verdicts.get(part.id) == "verified"]),
+        in_dest=amount_of(sound),
+        not_in_dest=amount_of(unpublished) + amount_of(unsound),
+        verified=amount_of([part for part in sound if verdicts.get(part.id) == "verified"]),
         deletable=amount_of(deletable),
         only_in_dest=amount_of([part for part in gone if part.id not in damaged]),
         prunable_bytes=sum(file_set.size for file_set in last_copies(assessment.state)),
@@ -168,24 +193,27 @@ def _withdrawn_and_gone(assessment: Assessment) -> list[Entry]:
     if not hold or not assessment.version or is_unlisted(assessment.dataset):
         return []
     listed = {part.path for part in assessment.dataset.parts}
-    published = {(p.path, p.size, p.modified) for p in assessment.version.parts.values()}
+    published = set(map(path_size_and_time, assessment.version.parts.values()))
     return [
         part
         for part in hold.parts
-        if part.path not in listed and (part.path, part.size, part.modified) not in published
+        if part.path not in listed and path_size_and_time(part) not in published
     ]
 
 
 def differing_parts(version: Version) -> list[PartRecord]:
+    """The parts whose flat rows `verify` found to differ."""
     if not any(file_set.verdicts for file_set in version.file_sets):
         return []
-    return [version.parts[key] for key, each in verdicts_of(version).items() if each == "differs"]
+    verdicts = verdicts_of(version)
+    return [part for part in version.parts.values() if verdicts.get(part.id) == "differs"]
 
 
-def difference_found(version: Version) -> str:
-    """What to say of a `differs` verdict, or "" if no part has one."""
-    if not (differing := differing_parts(version)):
-        return ""
+def difference_found(version: Version) -> str | None:
+    """What to tell the user if a part has the verdict "differs"."""
+    differing = differing_parts(version)
+    if not differing:
+        return None
     return (
         f"`verify` found that the flat rows of {counted(len(differing), 'part')} differ, such "
         f"as {differing[0].path}. Keep the source, and migrate again with --force."
@@ -193,7 +221,7 @@ def difference_found(version: Version) -> str:
 
 
 def warnings_on(assessment: Assessment) -> Iterator[str]:
-    """All that the source holds, or held, and the published files do not."""
+    """A warning on each thing that the source has, or had, and the published files lack."""
     dataset = assessment.dataset
     version = assessment.version
     listed = {part.path for part in dataset.parts}
@@ -203,14 +231,16 @@ def warnings_on(assessment: Assessment) -> Iterator[str]:
             f"{counted(len(unmigrated), 'part')} that a run failed on, such as {unmigrated[0]}, "
             "left the source without being migrated"
         )
-    if others := [each for each in dataset.skipped if not each.is_side_file]:
+    skipped = [file for file in dataset.skipped if not file.is_side_file]
+    if skipped:
         yield (
-            f"{counted(len(others), 'file')} in its folder not migrated, "
-            f"such as {others[0].path}: {others[0].reason}"
+            f"{counted(len(skipped), 'file')} in its folder not migrated, "
+            f"such as {skipped[0].path}: {skipped[0].reason}"
         )
     if not version:
         return
-    if assessment.is_held and (lacking := _unpublished_parts(assessment)):
+    lacking = _unpublished_parts(assessment) if assessment.is_held else []
+    if lacking:
         yield (
             f"it is rolled back, and lacks the rows of {counted(len(lacking), 'part')} "
             f"of the source, such as {lacking[0].path}"
@@ -224,9 +254,9 @@ def warnings_on(assessment: Assessment) -> Iterator[str]:
         yield difference
     if assessment.damage.problem:
         yield assessment.damage.problem
-    dropped = (text for part in version.parts.values() for text in part.dropped)
-    if dropped_names := list(dict.fromkeys(dropped)):
-        yield f"rules dropped {', '.join(dropped_names)}"
+    dropped = dict.fromkeys(name for part in version.parts.values() for name in part.dropped)
+    if dropped:
+        yield f"rules dropped {', '.join(dropped)}"
     if version.columns_removed:
         names = version.columns_removed
         yield f"{counted(len(names), 'published column')} removed, such as {names[0]}"

@@ -15,11 +15,12 @@ from mapflat.targets.names import as_word
 
 
 def newest_of(file_sets: Sequence[FileSet]) -> FileSet:
-    """Of a table's sets, one that has the columns of all. Of a folder's, the last."""
-    return max(reversed(file_sets), key=lambda each: batch_of(each.files[0].path) or 0)
+    """A set with the newest columns: that of a table's latest run, or a plain folder's last."""
+    return max(reversed(file_sets), key=lambda file_set: batch_of(file_set.files[0].path) or 0)
 
 
 def log_of(store: Store, dataset: str, suffix: str, placement: Placement) -> TableLog:
+    """The log of the table that one of a dataset's folders is, or is to become."""
     entry = None
     if placement.catalog:
         entry = CatalogEntry(
@@ -31,12 +32,12 @@ def log_of(store: Store, dataset: str, suffix: str, placement: Placement) -> Tab
     return open_log(placement.format, store.output(dataset, suffix), entry)
 
 
-def log_problem(store: Store, dataset: str, version: Version) -> str:
-    """Why a table's readers would not see the version, or "" if they do."""
-    for suffix in dict.fromkeys(file.suffix for file in version.files):
+def log_problem(store: Store, dataset: str, version: Version) -> str | None:
+    """Why a table's readers would not see the version, or None if they do."""
+    for suffix in version.suffixes:
         log = log_of(store, dataset, suffix, version.placement)
         if not log.contents:
             return f"the log of the table {dataset}{suffix} is missing"
         if change := log.outside_change(version.sizes(suffix)):
             return f"the table {dataset}{suffix} is not as mapflat left it: {change}"
-    return ""
+    return None

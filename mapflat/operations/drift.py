@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from mapflat.parquet.matching import counterparts
 from mapflat.parquet.schema import Node, Place, dotted
@@ -17,13 +17,12 @@ def type_text(node: Node) -> str:
     return "struct" if node.kind == "struct" else "JSON text"
 
 
-def differences(own: Node, unified: Node, place: Place = ()) -> Iterator[str]:
-    """What a part with the schema `own` lacks, or has in another type, spelling or order."""
-    fields = counterparts(own, unified)
-    shared = [fields[child.name].name for child in unified.children if child.name in fields]
-    wanted = set(shared)
-    if shared != [field.name for field in own.children if field.name in wanted]:
-        yield f"has {f'the fields of {dotted(place)}' if place else 'its columns'} in another order"
+def differences(in_part: Node, unified: Node, place: Place = ()) -> Iterator[str]:
+    """What a part's schema lacks, or has in another type, spelling or order than the unified."""
+    fields = counterparts(in_part, unified)
+    if _is_in_another_order(in_part, unified, fields):
+        what = f"the fields of {dotted(place)}" if place else "its columns"
+        yield f"has {what} in another order"
     for child in unified.children:
         below = (*place, child.name)
         field = fields.get(child.name)
@@ -32,7 +31,8 @@ def differences(own: Node, unified: Node, place: Place = ()) -> Iterator[str]:
             continue
         if field.name != child.name:
             yield f"spells {dotted(below)} as {field.name}"
-        if field.kind != child.kind or (child.kind == "leaf" and str(field) != str(child)):
+        is_other_leaf = child.kind == "leaf" and str(field) != str(child)
+        if field.kind != child.kind or is_other_leaf:
             yield f"has {dotted(below)} as {type_text(field)}, not {type_text(child)}"
             continue
         if field.scalar.physical != child.scalar.physical:
@@ -40,3 +40,11 @@ def differences(own: Node, unified: Node, place: Place = ()) -> Iterator[str]:
         if field.required and not child.required:
             yield f"has {dotted(below)} as required"
         yield from differences(field, child, below)
+
+
+def _is_in_another_order(in_part: Node, unified: Node, fields: Mapping[str, Node]) -> bool:
+    """Whether the fields that both have are ordered differently. `fields` goes by unified name."""
+    unified_order = [fields[child.name].name for child in unified.children if child.name in fields]
+    shared = set(unified_order)
+    part_order = [field.name for field in in_part.children if field.name in shared]
+    return part_order != unified_order

@@ -1,7 +1,8 @@
-"""When a dataset that is due gets a run that nobody asked for, and when a failure is retried."""
+"""When the sensor may start a run for a dataset that needs one, and when it retries a failure."""
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,14 +17,14 @@ from mapflat.sources.snapshot import Dataset
 from mapflat.storage import LocalLocation
 from mapflat.tuning import Tuning
 
-# Why a dataset that is due gets no run now.
+# Why a dataset that needs a run gets none now.
 Wait = Literal["in flight", "being written", "failed", "terminated", "to be tried again"]
 
 
 class Disappearance(Struct, frozen=True, array_like=True):
     """When a set of parts was first seen to have gone. No listing says when they went."""
 
-    parts: str
+    parts: str  # a hash of their ids
     since: float
 
 
@@ -55,12 +56,11 @@ def wait_for_lake(
         return "being written"
     if _is_being_written(seen.dataset, now, tuning):
         return "being written"
-    failure = seen.state.failure
-    would_fail_again = failure and failure.inputs == seen.assessment.attempt_inputs
-    if failure and would_fail_again and seen.line.status == "failed":
+    failure = seen.assessment.same_failure
+    if failure and seen.line.status == "failed":
         if not failure.transient:
             return "failed"
-        if wait := _pause(failure.attempts, now - failure.time.timestamp(), tuning):
+        if wait := _wait_to_retry(failure.attempts, now - failure.time.timestamp(), tuning):
             return wait
     return "in flight" if _is_locked(seen.assessment.store, seen.name) else None
 
@@ -73,7 +73,7 @@ def wait_for_runs(newest_first: Sequence[PastRun], now: float, tuning: Tuning) -
     if last.ending == "terminated":
         return "terminated"
     failures = list(itertools.takewhile(lambda run: run.ending == "failed", newest_first))
-    return _pause(max(len(failures), 1), now - last.time, tuning)
+    return _wait_to_retry(max(len(failures), 1), now - last.time, tuning)
 
 
 def require_settled(seen: Sighting, settled: str) -> None:
@@ -81,17 +81,19 @@ def require_settled(seen: Sighting, settled: str) -> None:
 
     `settled` is the dataset's `disappearance` when the run was asked for.
     """
-    if seen.disappearance not in ("", settled):
+    if seen.disappearance and seen.disappearance != settled:
         raise NotReadyError(
             "parts have gone since this run was asked for, perhaps in an overwrite",
             "Another run follows once the source is still.",
         )
 
 
-def _pause(attempts: int, seconds_since: float, tuning: Tuning) -> Wait | None:
+def _wait_to_retry(attempts: int, seconds_since: float, tuning: Tuning) -> Wait | None:
     if attempts > len(tuning.retry_seconds):
         return "failed"
-    return "to be tried again" if seconds_since < tuning.retry_seconds[attempts - 1] else None
+    if seconds_since < tuning.retry_seconds[attempts - 1]:
+        return "to be tried again"
+    return None
 
 
 def _is_being_written(dataset: Dataset, now: float, tuning: Tuning) -> bool:
@@ -108,24 +110,24 @@ def _is_being_written(dataset: Dataset, now: float, tuning: Tuning) -> bool:
     if dataset.is_file:
         return bool(newest_by_folder)
 
-    marker_times: dict[str, float] = {}
-
+    @functools.cache
     def marker_time(folder: str) -> float:
-        if folder not in marker_times:
-            marker = (dataset.location / f"{folder}/_SUCCESS".lstrip("/")).stat()
-            marker_times[folder] = marker.modified if marker else 0
-        return marker_times[folder]
+        marker = (dataset.location / f"{folder}/_SUCCESS".lstrip("/")).stat()
+        return marker.modified if marker else 0
 
     for folder, newest in newest_by_folder.items():
         steps = folder.split("/")
-        from_the_top = ("/".join(steps[:depth]) for depth in range(len(steps) + 1))
-        if not any(marker_time(each) >= newest for each in from_the_top):
+        from_the_top = ["/".join(steps[:depth]) for depth in range(len(steps) + 1)]
+        if not any(marker_time(above) >= newest for above in from_the_top):
             return True
     return False
 
 
 def _is_locked(store: Store, name: str) -> bool:
-    """A remote lock's holder is known to be dead only after a wait, which is left to the run."""
+    """Whether a run has the dataset's lock on a disk.
+
+    A remote lock's holder is known to be dead only after a wait, which is left to the run.
+    """
     lock = store.lock(name)
     if not isinstance(lock, LocalLocation) or not lock.stat():
         return False

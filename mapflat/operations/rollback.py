@@ -1,4 +1,7 @@
-"""Putting a retained version of a dataset back."""
+"""Putting a retained version of a dataset back.
+
+The version that it replaces is retained, so no row leaves DEST.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +13,7 @@ from mapflat.config import ConfigLike, as_config
 from mapflat.destinations import switching
 from mapflat.destinations.locking import locked
 from mapflat.errors import NotReadyError, RefusedError, UsageError
-from mapflat.ledger.integrity import find_damage, is_same_file
+from mapflat.ledger.integrity import Damage, find_damage, is_same_file
 from mapflat.ledger.records import (
     AuditEntry,
     DatasetState,
@@ -44,65 +47,79 @@ def rollback(
     `waiting` is called again and again while another run has the dataset.
     """
     store = open_store(dest, as_config(config))
-    known = store.load(dataset)
-    if not known.current and not known.switch:
+    if not store.load(dataset).newest_version:
         raise UsageError(f"{store.dest.url} has no published dataset {dataset}", "Check the name.")
-    with locked(store, dataset, waiting) as store:
-        state = switching.finish(store, store.load(dataset))
-        chosen = _choose(state, to)
-        assert state.current
-        withdrawn = state.current
-        damage = find_damage(store, dataset, withdrawn)
-        _require_intact(store, state, chosen, damage.problems)
-        destination = switching.destination_of(store, state, chosen.placement)
-        destination.require_own({file.suffix for file in chosen.files})
-
-        # The files that both versions share have been restamped or verified in the newer one.
-        shared = {file_set.key: file_set for file_set in withdrawn.file_sets}
-        file_sets = tuple(shared.get(file_set.key, file_set) for file_set in chosen.file_sets)
-        version = replace(chosen, file_sets=file_sets, replaced=None)
-        retained = (
-            replace(withdrawn, replaced=now(), is_whole=not damage.file_sets),
-            *(other for other in state.retained if other.id != version.id),
-        )
-        entry = _entry(state, version, _schema_changes(store, state, version))
-        switch = Switch(version, retained, entry, _hold(state, withdrawn, version), state.gone)
-        state = switching.commit(store, state, switch)
-    if not state.current or state.current.id != version.id:
+    with locked(store, dataset, waiting) as locked_store:
+        state = switching.finish(locked_store, locked_store.load(dataset))
+        switch = _switch_to(locked_store, state, _choose(state, to))
+        state = switching.commit(locked_store, state, switch)
+    if not state.is_settled_on(switch.version):
         raise NotReadyError("files were changed during the rollback", "Run it again.")
-    return version
+    return switch.version
+
+
+def _switch_to(store: Store, state: DatasetState, chosen: Version) -> Switch:
+    """The switch that publishes a retained version, unless files are damaged or in the way."""
+    assert state.current
+    withdrawn = state.current
+    damage = find_damage(store, state.name, withdrawn)
+    _require_intact(store, state, chosen, damage)
+    switching.destination_of(store, state, chosen.placement).require_own(chosen.suffixes)
+
+    # The files that both versions share have been restamped or verified in the newer one.
+    shared = {file_set.key: file_set for file_set in withdrawn.file_sets}
+    file_sets = tuple(shared.get(file_set.key, file_set) for file_set in chosen.file_sets)
+    version = replace(chosen, file_sets=file_sets, replaced=None)
+
+    newly_retained = replace(withdrawn, replaced=now(), is_whole=not damage.file_sets)
+    still_retained = [other for other in state.retained if other.id != version.id]
+    return Switch(
+        version=version,
+        retained=(newly_retained, *still_retained),
+        audit=_audit_entry(state, version, _schema_changes(store, state, version)),
+        held=_hold(state, withdrawn, version),
+        gone=state.gone,
+    )
 
 
 def _choose(state: DatasetState, wanted: str | None) -> Version:
+    """The retained version with the id `wanted`, or else the one before the current one."""
     whole = [version for version in state.retained if version.is_whole]
-    if wanted:
+    if not state.current:
+        candidates = []
+    elif wanted:
         candidates = [version for version in whole if version.id == wanted]
     else:
-        current = state.current
-        candidates = [v for v in whole if current and _age_order(v) < _age_order(current)]
-    if candidates and state.current:
+        current_age = _age_order(state.current)
+        candidates = [version for version in whole if _age_order(version) < current_age]
+    if candidates:
         return max(candidates, key=_age_order)
-    cause = f"{state.name} has no {f'retained version {wanted}' if wanted else 'earlier version'}"
-    if whole:
-        raise RefusedError(cause, f"Name one of those retained: {', '.join(v.id for v in whole)}.")
-    raise RefusedError(cause, "keep_versions sets how many are retained.")
+
+    cause = f"{state.name} has no earlier version"
+    if wanted:
+        cause = f"{state.name} has no retained version {wanted}"
+    if not whole:
+        raise RefusedError(cause, "keep_versions sets how many are retained.")
+    ids = ", ".join(version.id for version in whole)
+    raise RefusedError(cause, f"Name one of those retained: {ids}.")
 
 
 def _age_order(version: Version) -> tuple[int, float]:
-    """Runs are counted, which no clock can upset. Format 1 did not count them."""
+    """A sort key by the count of runs, which no clock can upset. Format 1 has only the time."""
     return version.batch, version.created.timestamp()
 
 
-def _require_intact(
-    store: Store, state: DatasetState, version: Version, damaged: dict[tuple[str, str], str]
-) -> None:
+def _require_intact(store: Store, state: DatasetState, version: Version, damage: Damage) -> None:
+    """Refuse a version with a missing or altered file. `damage` is that of the current one."""
     assert state.current
     published = {file_set.key for file_set in state.current.file_sets}
     for file_set in version.file_sets:
-        if file_set.key in damaged:
-            cause = f"{damaged[file_set.key]}, and version {version.id} needs that file too"
+        if file_set.key in damage.problems:
+            cause = f"{damage.problems[file_set.key]}, and version {version.id} needs that file too"
             raise RefusedError(cause, "Nothing was changed.")
-        for file in () if file_set.key in published else file_set.files:
+        if file_set.key in published:
+            continue
+        for file in file_set.files:
             location = store.retained_file(state.name, file_set.version, file)
             if not is_same_file(file, location.stat(), location):
                 cause = f"the retained file {location.url} is missing or altered"
@@ -110,24 +127,27 @@ def _require_intact(
 
 
 def _hold(state: DatasetState, withdrawn: Version, version: Version) -> Hold | None:
-    """After several steps back, it is still the newest version that must not be made again."""
-    if state.held:
-        return None if state.held.version == version.id else state.held
+    """What a run must not make again once `version` is published."""
+    if state.held and state.held.version == version.id:  # the rollback is being undone
+        return None
+    if state.held:  # after several steps back, it is still the newest version
+        return state.held
     parts = entries_of(withdrawn.parts)
     return Hold(withdrawn.id, withdrawn.inputs, withdrawn.source_columns, parts)
 
 
 def _schema_changes(store: Store, state: DatasetState, version: Version) -> SchemaChanges:
-    """Nothing where the columns are the same, or the withdrawn files cannot be read."""
+    """How the rollback changes the columns. It is empty if a file cannot be read."""
     assert state.current
     if version.schema == state.current.schema:
         return SchemaChanges()
     old_set = newest_of(state.current.file_sets)
     new_set = newest_of(version.file_sets)
-    old = (store.output(state.name, file.suffix) / file.path for file in old_set.files)
-    new = (store.retained_file(state.name, new_set.version, file) for file in new_set.files)
-    if version.placement.is_table:  # the set may be in both versions, and so not set aside
-        new = (store.output(state.name, file.suffix) / file.path for file in new_set.files)
+    old = [store.output(state.name, file.suffix) / file.path for file in old_set.files]
+    if version.placement.is_table:  # the set may be in both versions, and so not in `versions/`
+        new = [store.output(state.name, file.suffix) / file.path for file in new_set.files]
+    else:
+        new = [store.retained_file(state.name, new_set.version, file) for file in new_set.files]
     try:
         old_tables = [FlatFile(file).column_map.table for file in old]
         new_tables = [FlatFile(file).column_map.table for file in new]
@@ -136,7 +156,7 @@ def _schema_changes(store: Store, state: DatasetState, version: Version) -> Sche
     return schema_changes(old_tables, new_tables)
 
 
-def _entry(state: DatasetState, version: Version, changes: SchemaChanges) -> AuditEntry:
+def _audit_entry(state: DatasetState, version: Version, changes: SchemaChanges) -> AuditEntry:
     assert state.current
     return AuditEntry(
         id=new_id(),

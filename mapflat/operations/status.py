@@ -1,7 +1,8 @@
-"""Where each dataset of a lake stands, those whose source has been deleted included."""
+"""The status of each dataset of a lake, even if its source has been deleted. This only reads."""
 
 from __future__ import annotations
 
+from collections import Counter
 from contextlib import suppress
 from datetime import datetime
 from typing import Literal
@@ -44,7 +45,10 @@ LABELS: dict[Status, str] = {
 
 
 class DatasetStatus(Struct, frozen=True, kw_only=True):
-    """`source_bytes` is the source as last seen. The rest describes the published version."""
+    """One dataset's line of `mapflat status`.
+
+    `source_bytes` is the source as last seen. The other sizes are of the published version.
+    """
 
     name: str
     status: Status
@@ -98,14 +102,16 @@ def lake_status(workspace: Workspace) -> tuple[LakeStatus, dict[str, DatasetStat
     listed, skipped = workspace.listed()
     damaged: list[RefusedError] = []
     states = {state.name: state for state in workspace.other_states([], damaged.append)}
+
     datasets = {dataset.name: dataset for dataset in listed}
-    absent = [state for name, state in states.items() if name not in datasets]
-    datasets |= {dataset.name: dataset for dataset in _made_from_source(workspace, absent)}
-    for each in skipped:
-        if each.by_rule and each.path not in datasets:
-            datasets[each.path] = Dataset(each.path, workspace.source / each.path, ())
+    unlisted = [state for name, state in states.items() if name not in datasets]
+    for dataset in _made_from_source(workspace, unlisted):
+        datasets[dataset.name] = dataset
+    for entry in skipped:
+        if entry.by_rule and entry.path not in datasets:
+            datasets[entry.path] = Dataset(entry.path, workspace.source / entry.path, ())
     if not datasets and not damaged:
-        raise _nothing_found(workspace, absent)
+        raise _nothing_found(workspace, unlisted)
 
     def judge(name: str) -> DatasetStatus:
         state = states.get(name) or DatasetState(name=name)
@@ -118,41 +124,59 @@ def lake_status(workspace: Workspace) -> tuple[LakeStatus, dict[str, DatasetStat
         except (MapflatError, OSError) as error:
             return _described(state, datasets[name], "failed", explain(error))
 
-    judged = list(workspace.store.dest.concurrently(judge, sorted(datasets, key=natural_order)))
-    columns = {name: s.current.source_columns for name, s in states.items() if s.current}
-    faults = published_faults(listed, columns)
-    judged = [_with_warning(each, faults.get(each.name)) for each in judged]
+    lines = list(workspace.store.dest.concurrently(judge, sorted(datasets, key=natural_order)))
+    lines = _with_grouping_warnings(lines, listed, states)
+    counts = Counter(line.status for line in lines)
+    others = [state for state in unlisted if state.current and state.name not in datasets]
     lake = LakeStatus(
-        datasets=judged,
-        counts={label: sum(each.status == label for each in judged) for label in LABELS},
-        other_sources=sum(bool(state.current) for state in absent if state.name not in datasets),
-        problems=list(map(explain, damaged)),
-        not_migrated=[each for each in skipped if not each.by_rule and not each.is_side_file],
-        totals=Safety(
-            in_dest=sum((each.in_dest for each in judged), Amount()),
-            not_in_dest=sum((each.not_in_dest for each in judged), Amount()),
-            verified=sum((each.verified for each in judged), Amount()),
-            deletable=sum((each.deletable for each in judged), Amount()),
-            only_in_dest=sum((each.only_in_dest for each in judged), Amount()),
-            prunable_bytes=sum(each.prunable_bytes for each in judged),
-        ),
+        datasets=lines,
+        counts={label: counts[label] for label in LABELS},
+        other_sources=len(others),
+        problems=[explain(error) for error in damaged],
+        not_migrated=[file for file in skipped if not file.by_rule and not file.is_side_file],
+        totals=_totals(lines),
     )
     return lake, states
 
 
-def _with_warning(dataset: DatasetStatus, warning: str | None) -> DatasetStatus:
-    return replace(dataset, warnings=(*dataset.warnings, warning)) if warning else dataset
+def _with_grouping_warnings(
+    lines: list[DatasetStatus], listed: list[Dataset], states: dict[str, DatasetState]
+) -> list[DatasetStatus]:
+    """The lines, with a warning for each dataset whose files were grouped wrongly."""
+    columns = {
+        name: state.current.source_columns for name, state in states.items() if state.current
+    }
+    faults = published_faults(listed, columns)
+    warned = []
+    for line in lines:
+        if fault := faults.get(line.name):
+            warned.append(replace(line, warnings=(*line.warnings, fault)))
+        else:
+            warned.append(line)
+    return warned
+
+
+def _totals(lines: list[DatasetStatus]) -> Safety:
+    return Safety(
+        in_dest=sum((line.in_dest for line in lines), Amount()),
+        not_in_dest=sum((line.not_in_dest for line in lines), Amount()),
+        verified=sum((line.verified for line in lines), Amount()),
+        deletable=sum((line.deletable for line in lines), Amount()),
+        only_in_dest=sum((line.only_in_dest for line in lines), Amount()),
+        prunable_bytes=sum(line.prunable_bytes for line in lines),
+    )
 
 
 def dataset_status(assessment: Assessment) -> DatasetStatus:
-    """One dataset's line of `mapflat status`. A dataset without parts or problem has vanished."""
+    """Judge one dataset. One without parts or problem has vanished."""
     state = assessment.state
     dataset = assessment.dataset
     if assessment.settings.skip:
         return _described(state, dataset, "skipped", "skipped by the configuration")
     change = assessment.known_change
     safety = safety_of(assessment)
-    described = _described(state, dataset, *_status_and_reason(assessment))
+    status, reason = _status_and_reason(assessment)
+    described = _described(state, dataset, status, reason)
     warnings = (*warnings_on(assessment), *warnings_on_format_1(assessment))
     return replace(
         described,
@@ -163,7 +187,7 @@ def dataset_status(assessment: Assessment) -> DatasetStatus:
         deletable=safety.deletable,
         only_in_dest=safety.only_in_dest,
         prunable_bytes=safety.prunable_bytes,
-        warnings=tuple(warning for warning in warnings if warning not in described.reason),
+        warnings=tuple(warning for warning in warnings if warning not in reason),
     )
 
 
@@ -171,7 +195,7 @@ def _status_and_reason(assessment: Assessment) -> tuple[Status, str]:
     state = assessment.state
     standing = assessment.standing
     has_vanished = not assessment.dataset.parts and not assessment.dataset.problem
-    if has_vanished and not state.current and not state.switch:
+    if has_vanished and not state.newest_version:
         remedy = "Restore the source and migrate it, or set skip = true for it."
         return "failed", f"the source is gone, and it was never migrated. {remedy}"
     if standing.status == "failed":
@@ -185,7 +209,9 @@ def _status_and_reason(assessment: Assessment) -> tuple[Status, str]:
     kept = "its output is kept"
     if state.failure:
         return "vanished", f"{kept}, but a later attempt failed: {state.failure.message}"
-    return "vanished", f"{kept}, as rolled back" if state.held else kept
+    if state.held:
+        return "vanished", f"{kept}, as rolled back"
+    return "vanished", kept
 
 
 def _certain_refusal(assessment: Assessment) -> RefusedError | None:
@@ -193,28 +219,32 @@ def _certain_refusal(assessment: Assessment) -> RefusedError | None:
     skips_comparison = assessment.is_held or assessment.state.switch
     if skips_comparison and not assessment.dataset.problem:
         return None
-    try:
-        assessment.change  # noqa: B018 - it raises what a run would
-    except RefusedError as refusal:
-        return refusal
-    except MapflatError:  # such as a writer that has not finished
-        return None
-    return None
+    # Other problems, such as a writer that has not finished, may pass.
+    problem = assessment.problem
+    return problem if isinstance(problem, RefusedError) else None
 
 
 def _made_from_source(workspace: Workspace, states: list[DatasetState]) -> list[Dataset]:
     """Those of these datasets that came from SOURCE, since several lakes may share one DEST."""
     origins = {}
+    never_published = []
     for state in states:
-        if version := state.switch.version if state.switch else state.current:
-            origins[state.name] = version.source_url
-    if unpublished := {state.name for state in states if state.failure} - origins.keys():
-        files = workspace.store.audit_files_by_key()
-        for name in unpublished:
-            if url := _last_source_url(files.get(key_of(name), [])):
+        if state.newest_version:
+            origins[state.name] = state.newest_version.source_url
+        elif state.failure:
+            never_published.append(state.name)
+
+    if never_published:  # only the audit trail says where these lay
+        audit_files = workspace.store.audit_files_by_key()
+        for name in never_published:
+            if url := _last_source_url(audit_files.get(key_of(name), [])):
                 origins[name] = url
-    places = {name: workspace.location_of(name, url) for name, url in origins.items()}
-    return [Dataset(name, place, ()) for name, place in places.items() if place]
+
+    datasets = []
+    for name, url in origins.items():
+        if location := workspace.location_of(name, url):
+            datasets.append(Dataset(name, location, ()))
+    return datasets
 
 
 def _last_source_url(audit_files: list[Location]) -> str | None:
@@ -227,6 +257,7 @@ def _last_source_url(audit_files: list[Location]) -> str | None:
 
 
 def _described(state: DatasetState, dataset: Dataset, status: Status, reason: str) -> DatasetStatus:
+    """A dataset's line as far as the state gives it, with none of its source counted as safe."""
     version = state.current
     figures = version.figures if version else Figures()
     source = _source_files(dataset)

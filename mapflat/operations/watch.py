@@ -1,4 +1,7 @@
-"""One dataset as something that watches a lake sees it: its status, and whether a run is due."""
+"""What the sensor needs to know of a dataset: its status, and whether it needs a run.
+
+This only reads.
+"""
 
 from __future__ import annotations
 
@@ -52,12 +55,15 @@ class Sighting:
 
     @cached_property
     def change(self) -> str:
-        """Names the step from what is published to what is wanted, so A, B, A are three."""
+        """A hash of the step from the published version to the present source and settings.
+
+        A source that changes and then changes back thus gives a new step each time.
+        """
         return digest(self.name, self.assessment.attempt_inputs, self.line.version)
 
     @cached_property
     def disappearance(self) -> str:
-        """Names the parts that have gone since the last run; "" if none has."""
+        """A hash of the parts that have gone since the last run. It is empty if none has."""
         version = self.state.current
         if not version or version.inputs.source == self.dataset.fingerprint:
             return ""
@@ -70,6 +76,7 @@ class Sighting:
 
     @cached_property
     def failed_attempt(self) -> AuditEntry | None:
+        """The audit entry of the last attempt, if that failed."""
         failure = self.state.failure
         return self.assessment.store.entry_at(self.name, failure.time) if failure else None
 
@@ -77,7 +84,11 @@ class Sighting:
     def columns_added(self) -> tuple[str, ...]:
         """The columns that the published version has, and the one before it had not."""
         version = self.state.current
-        if not version or not version.batch or version.schema != version.id:
+        if not version:
+            return ()
+        is_first_run = version.batch == 0
+        has_new_schema = version.schema == version.id
+        if is_first_run or not has_new_schema:
             return ()
         entry = self.assessment.store.entry_of_version(self.name, version.id, version.created)
         return entry.schema_changes.added if entry else ()
@@ -88,18 +99,9 @@ def digest(*values: object) -> str:
 
 
 def sight(workspace: Workspace, dataset: Dataset) -> Sighting:
-    """A dataset whose state cannot be read is a failed one, so that it stops no other."""
+    """Look at a dataset. One whose state cannot be read is failed, so that it stops no other."""
     try:
-        by_listing = workspace.assess(dataset, read_files=False)
-        if by_listing.settings.skip:
-            return Sighting.of(by_listing)
-        # By the listings alone, so that a run records the new stamps of files that were touched.
-        is_due = not needs_no_run(by_listing) and _has_work(by_listing)
-        if not by_listing.why_due:
-            return Sighting.of(by_listing, is_due=is_due)
-        if _bytes_in_doubt(by_listing) > workspace.config.tuning.most_read_by_sensor:
-            return Sighting(by_listing, _status_in_doubt(by_listing), is_due)
-        return Sighting.of(replace(by_listing, read_files=True), is_due=is_due)
+        return _sight_readable(workspace, dataset)
     except (MapflatError, OSError) as error:
         state = DatasetState(name=dataset.name)
         settings = workspace.config.settings(dataset.name)
@@ -109,14 +111,26 @@ def sight(workspace: Workspace, dataset: Dataset) -> Sighting:
         return Sighting(assessment, line, is_readable=False)
 
 
+def _sight_readable(workspace: Workspace, dataset: Dataset) -> Sighting:
+    by_listing = workspace.assess(dataset, read_files=False)
+    if by_listing.settings.skip:
+        return Sighting.of(by_listing)
+    # By the listings alone, so that a run records the new stamps of files that were touched.
+    is_due = not needs_no_run(by_listing) and _has_work(by_listing)
+    if not by_listing.why_due:
+        return Sighting.of(by_listing, is_due=is_due)
+    if _bytes_in_doubt(by_listing) > workspace.config.tuning.most_read_by_sensor:
+        return Sighting(by_listing, _status_in_doubt(by_listing), is_due)
+    return Sighting.of(replace(by_listing, read_files=True), is_due=is_due)
+
+
 def sight_unlisted(workspace: Workspace, name: str) -> Sighting | None:
     """A dataset that the source does not list; None if DEST has nothing of it from this source."""
     without_parts = Dataset(name, workspace.source / name, ())
     seen = sight(workspace, without_parts)
     if not seen.is_readable:
         return seen
-    state = seen.state
-    if version := state.switch.version if state.switch else state.current:
+    if version := seen.state.newest_version:
         url = version.source_url
     elif seen.failed_attempt and seen.line.status != "skipped":
         url = seen.failed_attempt.source_url
@@ -132,13 +146,12 @@ def sight_unlisted(workspace: Workspace, name: str) -> Sighting | None:
 
 def _has_work(assessment: Assessment) -> bool:
     """False for a dataset that has gone and was never migrated, which no run can help."""
-    state = assessment.state
     dataset = assessment.dataset
-    return bool(dataset.parts or dataset.problem or state.current or state.switch)
+    return bool(dataset.parts or dataset.problem or assessment.state.newest_version)
 
 
 def _status_in_doubt(by_listing: Assessment) -> DatasetStatus:
-    """The listing takes a touched file for a changed one, so its reason may be a false alarm."""
+    """The status by listings alone, which take a touched file for a changed one."""
     line = dataset_status(by_listing)
     differs = by_listing.version and differing_parts(by_listing.version)
     if by_listing.standing.status != "stale" or by_listing.dataset.problem or differs:
@@ -157,6 +170,5 @@ def _bytes_in_doubt(assessment: Assessment) -> int:
         for part in assessment.dataset.parts
         if sizes.get(part.path) == part.size and part.path not in assessment.records_by_path
     )
-    damage = assessment.damage
-    altered = [each for each in damage.file_sets if "was altered" in damage.problems[each.key]]
-    return in_source + sum(file_set.size for file_set in altered)
+    in_output = sum(file_set.size for file_set in assessment.damage.altered)
+    return in_source + in_output

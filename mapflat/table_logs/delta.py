@@ -1,4 +1,7 @@
-"""The log of a Delta Lake table, through deltalake."""
+"""The log of a Delta Lake table, through deltalake.
+
+This reads footers, and adds commits to `_delta_log/`. It deletes no file.
+"""
 
 from __future__ import annotations
 
@@ -23,7 +26,7 @@ from mapflat.sources.folder.files import partition_values
 from mapflat.storage import Location, StoreError
 from mapflat.storage.for_delta import delta_options
 from mapflat.storage.secrets import without_secrets
-from mapflat.table_logs.log import Commit, Contents, TableLog, TableSchema
+from mapflat.table_logs.log import Commit, LogSchema, TableContents, TableLog
 from mapflat.table_logs.statistics import Bound, FileStatistics, read_statistics
 from mapflat.targets.formats import DELTA
 from mapflat.targets.types import scalar_sql
@@ -31,6 +34,9 @@ from mapflat.targets.types import scalar_sql
 # As many as Delta's own writers index.
 _COLUMNS_WITH_STATISTICS = 32
 _MADE_BY_MAPFLAT = "Published by mapflat"
+
+# deltalake's filter of files: conditions, each a column, an operator and values, that all hold.
+_Filter = list[Any]
 
 
 class DeltaLog(TableLog):
@@ -64,7 +70,7 @@ class DeltaLog(TableLog):
                 return None
 
     @cached_property
-    def contents(self) -> Contents | None:
+    def contents(self) -> TableContents | None:
         table = self._table
         if table is None:
             return None
@@ -74,7 +80,7 @@ class DeltaLog(TableLog):
             sizes = actions.column("size_bytes").to_pylist()
             fields = json.loads(table.schema().to_json())["fields"]
             metadata = table.metadata()
-            return Contents(
+            return TableContents(
                 files=dict(zip(paths, sizes, strict=True)),
                 columns={field["name"]: _type_as_text(field) for field in fields},
                 partition_columns=tuple(metadata.partition_columns),
@@ -83,7 +89,7 @@ class DeltaLog(TableLog):
                 other_change=_other_change(table),
             )
 
-    def columns_of(self, schema: TableSchema) -> dict[str, str]:
+    def columns_of(self, schema: LogSchema) -> dict[str, str]:
         return {field["name"]: _type_as_text(field) for field in _fields_of(schema)}
 
     def require_partition(self, partition: str) -> None:
@@ -117,7 +123,7 @@ class DeltaLog(TableLog):
         ]
 
     def _create(self, commit: Commit) -> None:
-        """Or replace the table, keeping its history: no other commit changes its partitioning."""
+        """Create the table, or replace it and keep its history, which alone can repartition it."""
         assert commit.schema
         transaction.create_table_with_add_actions(
             self.folder.url,
@@ -131,7 +137,10 @@ class DeltaLog(TableLog):
         )
 
     def _change(self, table: deltalake.DeltaTable, commit: Commit) -> None:
-        """deltalake changes a schema only in an overwrite, which removes what a filter selects."""
+        """Add and remove files and change the columns, in one commit wherever that can be.
+
+        deltalake changes columns only in an overwrite, which removes all that a filter selects.
+        """
         assert self.contents
         contents = self.contents
         added = self._add_actions(commit)
@@ -142,7 +151,7 @@ class DeltaLog(TableLog):
             columns = self.columns_of(commit.schema)
             _allow_timestamps_without_zone(table, commit.schema)
 
-        def write(mode: str, actions: list[Any], filters: list[Any] | None = None) -> None:
+        def write(mode: str, actions: list[Any], filters: _Filter | None = None) -> None:
             assert filters != [], "without a filter, an overwrite removes every file"
             version = table.version()
             table.create_write_transaction(
@@ -159,16 +168,14 @@ class DeltaLog(TableLog):
             transaction.RemoveAction(path, True, _milliseconds_now(), contents.files[path])
             for path in commit.removed
         ]
-        # A filter needs a column that is not nested. Files stay only in a table that has one.
-        flat_columns = [name for name, kind in contents.columns.items() if not kind.startswith("{")]
-        no_file: list[Any] = [(name, "in", []) for name in flat_columns if name in columns][:1]
+        no_file = _filter_for_no_file(contents, columns)
         if columns == contents.columns:
             write("append", [*added, *removed])
         elif len(commit.removed) == len(contents.files):
             write("overwrite", added)
         elif not commit.removed:
             write("overwrite", added, no_file)
-        elif partitions := _partitions_of(table, commit.removed):
+        elif partitions := _filter_for_partitions(table, commit.removed):
             write("overwrite", added, partitions)
         elif columns.keys() >= contents.columns.keys():
             # In this order, no version has a file with a column that readers would not show.
@@ -179,7 +186,19 @@ class DeltaLog(TableLog):
             write("overwrite", [], no_file)
 
 
-def _partitions_of(table: deltalake.DeltaTable, paths: Sequence[str]) -> list[Any]:
+def _filter_for_no_file(contents: TableContents, new_columns: dict[str, str]) -> _Filter:
+    """A filter that selects nothing.
+
+    It needs a column that is not nested. Files stay only in a table that has one.
+    """
+    for name, delta_type in contents.columns.items():
+        is_nested = delta_type.startswith("{")
+        if name in new_columns and not is_nested:
+            return [(name, "in", [])]
+    return []
+
+
+def _filter_for_partitions(table: deltalake.DeltaTable, paths: Sequence[str]) -> _Filter | None:
     """A filter that selects exactly these files, if they are all those of some partitions."""
     actions = table.get_add_actions(flatten=True)
     listed = map(unquote, actions.column("path").to_pylist())
@@ -189,14 +208,13 @@ def _partitions_of(table: deltalake.DeltaTable, paths: Sequence[str]) -> list[An
     for name in table.metadata().partition_columns:
         values = set(itertools.compress(actions.column(f"partition.{name}").to_pylist(), is_wanted))
         if None in values:
-            return []
+            return None
         filters.append((name, "in", sorted(values)))
+    if not filters:
+        return None
     # The filter selects at least these files, so the same number of files is the same files.
-    return (
-        filters
-        if filters and len(table.file_uris(file_pruning_predicate=filters)) == len(wanted)
-        else []
-    )
+    selected = table.file_uris(file_pruning_predicate=filters)
+    return filters if len(selected) == len(wanted) else None
 
 
 def _milliseconds_now() -> int:
@@ -210,8 +228,11 @@ def _properties(commit: Commit) -> transaction.CommitProperties:
     )
 
 
-def _allow_timestamps_without_zone(table: deltalake.DeltaTable, schema: TableSchema) -> None:
-    """deltalake would commit such a column without its feature, and then not read the table."""
+def _allow_timestamps_without_zone(table: deltalake.DeltaTable, schema: LogSchema) -> None:
+    """Turn on the table feature that a timestamp without a zone needs, if the schema has one.
+
+    deltalake would commit such a column without the feature, and then not read the table.
+    """
     nodes = (node for _, node in Node("", "struct", schema.fields).walk())
     is_needed = any(node.scalar.kind == "timestamp" and not node.scalar.utc for node in nodes)
     if is_needed and "timestampNtz" not in (table.protocol().reader_features or ()):
@@ -222,7 +243,8 @@ def _allow_timestamps_without_zone(table: deltalake.DeltaTable, schema: TableSch
         )
 
 
-def _other_change(table: deltalake.DeltaTable) -> str:
+def _other_change(table: deltalake.DeltaTable) -> str | None:
+    """What makes readers see something other than the rows of the table's files, if anything."""
     configuration = table.metadata().configuration
     if configuration.get("delta.columnMapping.mode", "none") != "none":
         return "column mapping was turned on"
@@ -231,14 +253,14 @@ def _other_change(table: deltalake.DeltaTable) -> str:
     may_have_deletes = "deletionVectors" in (table.protocol().reader_features or ())
     if may_have_deletes and any(batch.num_rows for batch in table.deletion_vectors()):
         return "rows were deleted"
-    return ""
+    return None
 
 
-def _library_schema(schema: TableSchema) -> deltalake.Schema:
+def _library_schema(schema: LogSchema) -> deltalake.Schema:
     return deltalake.Schema.from_json(json.dumps({"type": "struct", "fields": _fields_of(schema)}))
 
 
-def _fields_of(schema: TableSchema) -> list[dict[str, Any]]:
+def _fields_of(schema: LogSchema) -> list[dict[str, Any]]:
     fields = [_field(node.name, _type_of(node)) for node in schema.fields]
     return fields + [_field(name, "string") for name in schema.partition_columns]
 
@@ -256,7 +278,8 @@ def _type_of(node: Node) -> object:
     if node.kind == "leaf":
         return scalar_sql(DELTA, node.scalar)
     if node.kind == "struct":
-        return {"type": "struct", "fields": [_field(c.name, _type_of(c)) for c in node.children]}
+        fields = [_field(child.name, _type_of(child)) for child in node.children]
+        return {"type": "struct", "fields": fields}
     if node.kind == "list":
         return {"type": "array", "elementType": _type_of(node.item), "containsNull": True}
     return {
@@ -271,9 +294,12 @@ def _as_json(statistics: FileStatistics) -> str:
     least = {}
     greatest = {}
     for column in statistics.columns:
-        bounds = [_json_value(bound, column.field.scalar) for bound in column.bounds or ()]
-        if bounds and None not in bounds:
-            least[column.field.name], greatest[column.field.name] = bounds
+        if not column.bounds:
+            continue
+        lower, upper = (_json_value(bound, column.field.scalar) for bound in column.bounds)
+        if lower is not None and upper is not None:
+            least[column.field.name] = lower
+            greatest[column.field.name] = upper
     nulls = {column.field.name: column.nulls for column in statistics.columns}
     return json.dumps(
         {
@@ -286,7 +312,7 @@ def _as_json(statistics: FileStatistics) -> str:
 
 
 def _json_value(bound: Bound, scalar: Scalar) -> int | float | str | None:
-    """None where JSON would not say it exactly. Readers then skip no file by that column."""
+    """A bound as JSON, or None if that would not be exact. Readers then skip no file by it."""
     try:
         if isinstance(bound, bytes):
             return bound.decode()

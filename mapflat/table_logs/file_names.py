@@ -16,13 +16,13 @@ def file_name(number: int, tag: str) -> str:
     return f"part-{number:05d}{tag}.parquet"
 
 
-def _fields(path: str) -> list[str]:
+def _words(path: str) -> list[str]:
     return path.rpartition("/")[2].removesuffix(".parquet").split("-")
 
 
 def number_of(path: str) -> int:
     """A file's place among those of its partition."""
-    return int(_fields(path)[1])
+    return int(_words(path)[1])
 
 
 def batch_of(path: str) -> int | None:
@@ -30,7 +30,7 @@ def batch_of(path: str) -> int | None:
 
     Columns are only added while files stay, so a table's newest file has all of them.
     """
-    fields = _fields(path)
-    if len(fields) == 4 and fields[0] == "part" and fields[2].isdecimal():
-        return int(fields[2])
+    words = _words(path)
+    if len(words) == 4 and words[0] == "part" and words[2].isdecimal():
+        return int(words[2])
     return None

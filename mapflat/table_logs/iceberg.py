@@ -1,4 +1,7 @@
-"""The metadata of an Iceberg table, through PyIceberg."""
+"""The metadata of an Iceberg table, through PyIceberg.
+
+This reads footers, adds files to `metadata/` and commits to the catalog. It deletes no data file.
+"""
 
 from __future__ import annotations
 
@@ -27,15 +30,18 @@ from mapflat.parquet.types import STRING, Scalar
 from mapflat.parquet.wire import Physical
 from mapflat.storage import Location, StoreError
 from mapflat.storage.for_iceberg import location_of
-from mapflat.table_logs.iceberg_catalogs import home_of
-from mapflat.table_logs.log import CatalogEntry, Commit, Contents, TableLog, TableSchema
+from mapflat.table_logs.iceberg_catalogs import locator_of
+from mapflat.table_logs.log import CatalogEntry, Commit, LogSchema, TableContents, TableLog
 from mapflat.table_logs.statistics import Bound, FileStatistics, read_statistics
 from mapflat.targets.formats import ICEBERG
 from mapflat.targets.types import scalar_sql
 
 # As many as Iceberg's own writers keep metrics for.
 _COLUMNS_WITH_STATISTICS = 100
-_WRITER = "mapflat.writer"
+_WRITER_PROPERTY = "mapflat.writer"
+
+# A column's name and type. It keeps its field id for as long as it keeps both.
+_Identity = tuple[str, types.IcebergType]
 
 
 class IcebergLog(TableLog):
@@ -43,24 +49,24 @@ class IcebergLog(TableLog):
 
     def __init__(self, folder: Location, entry: CatalogEntry | None) -> None:
         super().__init__(folder)
-        self._home = home_of(folder, entry)
+        self._locator = locator_of(folder, entry)
 
     @contextmanager
     def _library_errors(self) -> Iterator[None]:
         try:
             yield
         except (CommitFailedException, ValidationException) as error:
-            cause = f"the commit to {self.folder.url} failed ({self._home.explain(error)})"
+            cause = f"the commit to {self.folder.url} failed ({self._locator.explain(error)})"
             raise NotReadyError(cause, "Nothing was overwritten. Run again.") from None
         except (MapflatError, MemoryError):
             raise
         except Exception as error:  # each kind of catalog has errors of its own
-            raise StoreError(f"{self.folder.url}: {self._home.explain(error)}") from None
+            raise StoreError(f"{self.folder.url}: {self._locator.explain(error)}") from None
 
     @cached_property
     def _table(self) -> Table | None:
         with self._library_errors():
-            return self._home.load()
+            return self._locator.load()
 
     @cached_property
     def _live_files(self) -> dict[str, DataFile]:
@@ -71,38 +77,39 @@ class IcebergLog(TableLog):
             return {}
         with self._library_errors():
             manifests = snapshot.manifests(table.io)
-            entries = self.folder.concurrently(
-                lambda m: m.fetch_manifest_entry(table.io), manifests
+            entries_by_manifest = self.folder.concurrently(
+                lambda manifest: manifest.fetch_manifest_entry(table.io), manifests
             )
-            files = [entry.data_file for own in entries for entry in own]
+            files = [entry.data_file for entries in entries_by_manifest for entry in entries]
         prefix = f"{table.location()}/"
         return {file.file_path.removeprefix(prefix): file for file in files}
 
     @cached_property
-    def contents(self) -> Contents | None:
+    def contents(self) -> TableContents | None:
         table = self._table
         if table is None:
             return None
         schema = table.schema()
         sources = (field.source_id for field in table.spec().fields)
-        return Contents(
+        was_copied = table.location() != location_of(self.folder)
+        return TableContents(
             files={path: file.file_size_in_bytes for path, file in self._live_files.items()},
             columns=_columns_of(schema),
             partition_columns=tuple(schema.find_field(source).name for source in sources),
-            is_made_by_mapflat=table.properties.get(_WRITER) == "mapflat",
+            is_made_by_mapflat=table.properties.get(_WRITER_PROPERTY) == "mapflat",
             log_file=f"metadata/{table.metadata_location.rpartition('/')[2]}",
             other_change=self._other_change(table),
-            copied_from="" if table.location() == location_of(self.folder) else table.location(),
+            copied_from=table.location() if was_copied else None,
         )
 
-    def _other_change(self, table: Table) -> str:
+    def _other_change(self, table: Table) -> str | None:
         if any(file.content != DataFileContent.DATA for file in self._live_files.values()):
             return "rows were deleted"
         if any(field.transform != IdentityTransform() for field in table.spec().fields):
             return "it was partitioned anew"
-        return self._home.rival()
+        return self._locator.rival_commit()
 
-    def columns_of(self, schema: TableSchema) -> dict[str, str]:
+    def columns_of(self, schema: LogSchema) -> dict[str, str]:
         return _columns_of(self._library_schema(schema))
 
     def require_partition(self, partition: str) -> None:
@@ -113,40 +120,51 @@ class IcebergLog(TableLog):
             )
 
     def field_ids(self, fields: Sequence[Node], published: Mapping[str, int]) -> list[int]:
-        beside: Sequence[Node] = ()
-        if not self._table:  # the metadata may be lost, and the files not
-            present = {
-                path: size for path, size in published.items() if (self.folder / path).stat()
-            }
-            beside = self.schema_of(present).fields if present else ()
-        return self._ids(fields, beside)
+        if self._table:
+            return self._ids(fields, beside=())
+        # The metadata may be lost, and the files not. Their footers then have the ids.
+        present = {path: size for path, size in published.items() if (self.folder / path).stat()}
+        return self._ids(fields, beside=self.schema_of(present).fields if present else ())
 
     def _ids(self, fields: Sequence[Node], beside: Sequence[Node]) -> list[int]:
-        """A column keeps its id while it keeps its name and type, so old snapshots stay right."""
-        known = self._ids_so_far() | {_identity(field): field.field_id or 0 for field in beside}
-        last_id = self._table.metadata.last_column_id if self._table else 0
-        free = itertools.count(max([last_id, *known.values()]) + 1)
-        return [known.get(_identity(field)) or next(free) for field in fields]
+        """An id for each field: the one that it has in the table or in `beside`, or a new one.
 
-    def _ids_so_far(self) -> dict[tuple[str, types.IcebergType], int]:
-        schemas = self._table.metadata.schemas if self._table else []
-        return {(f.name, f.field_type): f.field_id for each in schemas for f in each.fields}
+        No id is given to another column, so old snapshots stay right.
+        """
+        known = self._ids_so_far()
+        for field in beside:
+            known[_identity(field)] = field.field_id or 0
+        last_id = self._table.metadata.last_column_id if self._table else 0
+        free_ids = itertools.count(max([last_id, *known.values()]) + 1)
+        return [known.get(_identity(field)) or next(free_ids) for field in fields]
+
+    def _ids_so_far(self) -> dict[_Identity, int]:
+        """The ids of the columns in every schema that the table has had."""
+        if not self._table:
+            return {}
+        return {
+            (field.name, field.field_type): field.field_id
+            for schema in self._table.metadata.schemas
+            for field in schema.fields
+        }
 
     def can_take(self, sizes: Mapping[str, int]) -> bool:
-        """Not those from before the table was made anew, if it has given their ids to others."""
+        # A table that was made anew may have given the ids of older files to other columns.
         owners = {field_id: identity for identity, field_id in self._ids_so_far().items()}
-        fields = self.schema_of(sizes).fields
-        return all(owners.get(f.field_id or 0, _identity(f)) == _identity(f) for f in fields)
+        for field in self.schema_of(sizes).fields:
+            owner = owners.get(field.field_id or 0)
+            if owner and owner != _identity(field):
+                return False
+        return True
 
-    def _library_schema(self, schema: TableSchema) -> Schema:
+    def _library_schema(self, schema: LogSchema) -> Schema:
         fields = [
             types.NestedField(field.field_id, field.name, _type_of(field.scalar))
             for field in schema.fields
         ]
         partition_fields = [Node(name, scalar=STRING) for name in schema.partition_columns]
-        for node, field_id in zip(
-            partition_fields, self._ids(partition_fields, schema.fields), strict=True
-        ):
+        partition_ids = self._ids(partition_fields, beside=schema.fields)
+        for node, field_id in zip(partition_fields, partition_ids, strict=True):
             fields.append(types.NestedField(field_id, node.name, types.StringType()))
         return Schema(*fields)
 
@@ -163,7 +181,7 @@ class IcebergLog(TableLog):
                 _set_schema(transaction, self._library_schema(commit.schema))
                 _set_spec(transaction, list(commit.schema.partition_columns))
             self._add_snapshot(transaction, commit)
-            self._home.announce(transaction.commit_transaction())
+            self._locator.write_version_hint(transaction.commit_transaction())
 
     def _creation(self, commit: Commit) -> Transaction:
         assert commit.schema
@@ -171,7 +189,7 @@ class IcebergLog(TableLog):
         # Creation numbers the columns afresh. If the files have other ids, both are set after it.
         is_fresh = all(field.field_id == number for number, field in enumerate(schema.fields, 1))
         spec = _spec_of(schema, list(commit.schema.partition_columns) if is_fresh else [])
-        return self._home.create(schema, spec, {_WRITER: "mapflat"})
+        return self._locator.create(schema, spec, {_WRITER_PROPERTY: "mapflat"})
 
     def _add_snapshot(self, transaction: Transaction, commit: Commit) -> None:
         statistics = read_statistics(self.folder, commit.added, _COLUMNS_WITH_STATISTICS)
@@ -181,7 +199,8 @@ class IcebergLog(TableLog):
         update = transaction.update_snapshot(
             snapshot_properties={"mapflat.version": commit.version}
         )
-        with update.overwrite() if commit.removed else update.fast_append() as snapshot:
+        producer = update.overwrite() if commit.removed else update.fast_append()
+        with producer as snapshot:
             if commit.removed:  # so that no manifest is passed over in the search for them
                 snapshot.delete_by_predicate(AlwaysTrue())
             for path in commit.removed:
@@ -196,14 +215,14 @@ class IcebergLog(TableLog):
 
     def complete(self) -> None:
         if self._table:
-            self._home.announce(self._table)
+            self._locator.write_version_hint(self._table)
 
 
 def _columns_of(schema: Schema) -> dict[str, str]:
     return {field.name: f"{field.field_type} (id {field.field_id})" for field in schema.fields}
 
 
-def _identity(field: Node) -> tuple[str, types.IcebergType]:
+def _identity(field: Node) -> _Identity:
     return field.name, _type_of(field.scalar)
 
 
@@ -223,11 +242,14 @@ def _spec_of(schema: Schema, names: list[str]) -> PartitionSpec:
 
 
 def _set_schema(transaction: Transaction, schema: Schema) -> None:
-    """PyIceberg's `update_schema` would choose the ids, which the files have already."""
+    """Make this the current schema, with its own field ids.
+
+    PyIceberg's `update_schema` would choose the ids, which the files have already.
+    """
     metadata = transaction.table_metadata
     if _columns_of(metadata.schema()) == _columns_of(schema):
         return
-    schema_id = max(each.schema_id for each in metadata.schemas) + 1
+    schema_id = max(old.schema_id for old in metadata.schemas) + 1
     new_schema = Schema(*schema.fields, schema_id=schema_id)
     added = AddSchemaUpdate.model_validate({"schema": new_schema})
     chosen = SetCurrentSchemaUpdate.model_validate({"schema-id": -1})  # the one just added
@@ -236,6 +258,7 @@ def _set_schema(transaction: Transaction, schema: Schema) -> None:
 
 
 def _set_spec(transaction: Transaction, names: list[str]) -> None:
+    """Partition the table by these columns."""
     old_names = [field.name for field in transaction.table_metadata.spec().fields]
     if set(old_names) == set(names):
         return

@@ -1,4 +1,4 @@
-"""What says which metadata file of an Iceberg table is current: its own folder, or a catalog."""
+"""Finding and advancing an Iceberg table's current metadata file, in its folder or a catalog."""
 
 from __future__ import annotations
 
@@ -35,7 +35,9 @@ _ENDING = ".metadata.json"
 _NUMBERED = re.compile(r"v(\d+)\.metadata\.json")
 
 
-class Home(ABC):
+class MetadataLocator(ABC):
+    """Knows which of one table's metadata files is current."""
+
     def __init__(self, folder: Location) -> None:
         self._folder = folder
 
@@ -49,15 +51,15 @@ class Home(ABC):
     ) -> Transaction:
         """A transaction whose commit makes the table appear."""
 
-    def rival(self) -> str:
-        """A sign that another writer keeps a history of its own for the table, or ""."""
-        return ""
+    def rival_commit(self) -> str | None:
+        """A sign that another writer keeps a history of its own for the table, if there is one."""
+        return None
 
     def explain(self, error: Exception) -> str:
         """A library's error, without credentials."""
         return without_secrets(error, self._folder.options)
 
-    def announce(self, table: Table) -> None:
+    def write_version_hint(self, table: Table) -> None:
         """Name the current metadata file for the readers that are given only the folder."""
         name = table.metadata_location.rpartition("/")[2]
         numbered = _NUMBERED.fullmatch(name)
@@ -72,12 +74,12 @@ class Home(ABC):
             return None
 
 
-def home_of(folder: Location, entry: CatalogEntry | None) -> Home:
-    return _InCatalog(folder, entry) if entry else _InFolder(folder)
+def locator_of(folder: Location, entry: CatalogEntry | None) -> MetadataLocator:
+    return _CatalogLocator(folder, entry) if entry else _FolderLocator(folder)
 
 
-class _InFolder(Home):
-    """Hadoop's layout: the file `vN.metadata.json` with the highest N is current."""
+class _FolderLocator(MetadataLocator):
+    """Hadoop's convention: the file `vN.metadata.json` with the highest N is current."""
 
     @cached_property
     def _names(self) -> list[str]:
@@ -85,8 +87,9 @@ class _InFolder(Home):
         return [entry.path for entry in listed if entry.path.endswith(_ENDING)]
 
     @cached_property
-    def _current(self) -> str | None:
-        numbered = {int(m[1]): m[0] for m in map(_NUMBERED.fullmatch, self._names) if m}
+    def _current_name(self) -> str | None:
+        matches = [_NUMBERED.fullmatch(name) for name in self._names]
+        numbered = {int(match[1]): match[0] for match in matches if match}
         if numbered:
             return numbered[max(numbered)]
         # A catalog has the table, and mapflat's last commit there left a hint.
@@ -94,13 +97,15 @@ class _InFolder(Home):
         return hinted if hinted in self._names else None
 
     def load(self) -> Table | None:
-        if not self._current:
+        if not self._current_name:
             return None
         here = location_of(self._folder)
-        file = f"{here}/metadata/{self._current}"
+        file = f"{here}/metadata/{self._current_name}"
         metadata = FromInputFile.table_metadata(FolderIO(self._folder, here).new_input(file))
         io = FolderIO(self._folder, metadata.location)
-        return Table(("mapflat", self._folder.name), metadata, file, io, _Committer(self._folder))
+        return Table(
+            ("mapflat", self._folder.name), metadata, file, io, _FolderCommitter(self._folder)
+        )
 
     def create(
         self, schema: Schema, spec: PartitionSpec, properties: dict[str, str]
@@ -111,18 +116,19 @@ class _InFolder(Home):
             metadata=new_table_metadata(schema, spec, UNSORTED_SORT_ORDER, here, properties),
             metadata_location=f"{here}/metadata/v0{_ENDING}",
             io=FolderIO(self._folder, here),
-            catalog=_Committer(self._folder),
+            catalog=_FolderCommitter(self._folder),
         )
         return CreateTableTransaction(staged)
 
-    def rival(self) -> str:
-        others = [name for name in self._names if not _NUMBERED.fullmatch(name)]
-        if others and len(others) < len(self._names):
-            return f"a catalog has committed metadata/{max(others)}"
-        return ""
+    def rival_commit(self) -> str | None:
+        unnumbered = [name for name in self._names if not _NUMBERED.fullmatch(name)]
+        has_numbered = len(unnumbered) < len(self._names)
+        if unnumbered and has_numbered:
+            return f"a catalog has committed metadata/{max(unnumbered)}"
+        return None
 
 
-class _Committer(NoopCatalog):
+class _FolderCommitter(NoopCatalog):
     """Commits by creating the next numbered metadata file, which only one writer can."""
 
     def __init__(self, folder: Location) -> None:
@@ -158,7 +164,9 @@ class _Committer(NoopCatalog):
         )
 
 
-class _InCatalog(Home):
+class _CatalogLocator(MetadataLocator):
+    """A catalog names the current metadata file, and makes each commit atomic."""
+
     def __init__(self, folder: Location, entry: CatalogEntry) -> None:
         super().__init__(folder)
         self._entry = entry

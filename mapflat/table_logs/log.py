@@ -1,4 +1,4 @@
-"""What mapflat needs from the log of a table."""
+"""The interface to the log of a published Delta Lake or Iceberg table."""
 
 from __future__ import annotations
 
@@ -27,19 +27,21 @@ class CatalogEntry:
 
 
 @dataclass(frozen=True)
-class TableSchema:
+class LogSchema:
     """The columns in a table's newest files, and the string columns that its Hive folders give."""
 
     fields: tuple[Node, ...]
     partition_columns: dict[str, str]  # the Hive key of each, by name
 
     @classmethod
-    def of(cls, fields: Sequence[Node], partitions: Iterable[str], rules: Target) -> TableSchema:
-        keys = (key for each in dict.fromkeys(partitions) for key in partition_values(each))
+    def of(cls, fields: Sequence[Node], partitions: Iterable[str], rules: Target) -> LogSchema:
+        keys: dict[str, str | None] = {}
+        for partition in dict.fromkeys(partitions):
+            keys |= partition_values(partition)
         names = {node.name for node in fields}
         taken = {name.casefold() for name in names}
         partition_columns = {}
-        for key in dict.fromkeys(keys):
+        for key in keys:
             if key in names:  # a column has a key's name only if it repeats the folder's value
                 continue
             name = fit_name(rules, key)
@@ -56,7 +58,7 @@ class TableSchema:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Contents:
+class TableContents:
     """What a table's current version has."""
 
     files: dict[str, int]  # the size of each live file, by its path within the table's folder
@@ -65,15 +67,17 @@ class Contents:
     is_made_by_mapflat: bool
     log_file: str  # the newest, within the table's folder
     # What else makes readers see something other than these files' rows, such as deleted rows.
-    other_change: str = ""
+    other_change: str | None = None
     # Of a copy whose metadata still leads readers to the original: where that was.
-    copied_from: str = ""
+    copied_from: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Commit:
+    """The change that takes a table to one of mapflat's versions."""
+
     version: str  # mapflat's id, which the log keeps beside its own
-    schema: TableSchema | None  # None where no file is left, and the columns stay as they are
+    schema: LogSchema | None  # None where no file is left, and the columns stay as they are
     added: dict[str, int]  # sizes by path. The files are in place.
     removed: tuple[str, ...]
 
@@ -86,21 +90,23 @@ class TableLog(ABC):
     def __init__(self, folder: Location) -> None:
         self.folder = folder
 
-    def schema_of(self, sizes: Mapping[str, int]) -> TableSchema:
+    def schema_of(self, sizes: Mapping[str, int]) -> LogSchema:
         """The schema of a table with these files, which the newest one's footer gives."""
         newest = max(sizes, key=lambda path: batch_of(path) or 0)
         footer = FooterReader().read(self.folder / newest, sizes[newest])
         partitions = (path.rpartition("/")[0] for path in sorted(sizes))
-        return TableSchema.of(footer.schema.root.children, partitions, self.rules)
+        return LogSchema.of(footer.schema.root.children, partitions, self.rules)
 
-    def outside_change(self, *versions: Mapping[str, int]) -> str:
-        """What another writer has done to a table that should have the first version's files.
+    def outside_change(
+        self, expected: Mapping[str, int], or_columns_of: Mapping[str, int] | None = None
+    ) -> str | None:
+        """What another writer has done to a table that should have the `expected` files, if any.
 
-        It may have the columns of any of the versions. Gives "" if all is so.
+        Files are given as sizes by path. The table must have the columns of the expected files,
+        or those of the files in `or_columns_of`.
         """
         contents = self.contents
         assert contents
-        expected = versions[0]
         if not contents.is_made_by_mapflat:
             return "mapflat did not create it"
         if added := contents.files.keys() - expected.keys():
@@ -111,7 +117,9 @@ class TableLog(ABC):
             return contents.other_change
         if contents.copied_from:
             return f"it was copied or moved, and still leads its readers to {contents.copied_from}"
-        return self._change_of_columns(versions) if expected else ""
+        if not expected:
+            return None
+        return self._change_of_columns([expected, or_columns_of] if or_columns_of else [expected])
 
     def is_partitioned_anew(self, commit: Commit) -> bool:
         """Whether a commit changes the partition columns, for which it must replace every file."""
@@ -126,25 +134,25 @@ class TableLog(ABC):
             )
         return True
 
-    def _change_of_columns(self, versions: Sequence[Mapping[str, int]]) -> str:
+    def _change_of_columns(self, versions: Sequence[Mapping[str, int]]) -> str | None:
         assert self.contents
         try:
-            accepted = [self.columns_of(self.schema_of(sizes)) for sizes in versions if sizes]
+            accepted = [self.columns_of(self.schema_of(sizes)) for sizes in versions]
         except (FileNotFoundError, RefusedError):  # a damaged file is reported as that
-            return ""
+            return None
         if self.contents.columns in accepted:
-            return ""
+            return None
         name, _ = min(self.contents.columns.items() ^ accepted[0].items())
         return f"the column {name} was added, removed or changed"
 
     @property
     @abstractmethod
-    def contents(self) -> Contents | None:
-        """None where there is no table."""
+    def contents(self) -> TableContents | None:
+        """What the table has now, or None where there is no table."""
 
     @abstractmethod
-    def columns_of(self, schema: TableSchema) -> dict[str, str]:
-        """A schema as `Contents.columns` would give it."""
+    def columns_of(self, schema: LogSchema) -> dict[str, str]:
+        """A schema as `TableContents.columns` would give it."""
 
     @abstractmethod
     def commit(self, commit: Commit) -> None:

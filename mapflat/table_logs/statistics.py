@@ -33,7 +33,7 @@ class FileStatistics:
 def read_statistics(
     folder: Location, sizes: dict[str, int], most_columns: int
 ) -> dict[str, FileStatistics]:
-    """For each file, those of its first columns and of any that repeats a Hive folder.
+    """For each file, the statistics of its first columns and of any that repeats a Hive folder.
 
     Those of all a wide table's columns would slow every query.
     """
@@ -42,14 +42,16 @@ def read_statistics(
     def read(path: str) -> FileStatistics:
         footer = footers.read(folder / path, sizes[path])
         meta = footer.decode(wire.FileMetaData)
-        groups = [group.chunks for group in meta.row_groups]
+        row_groups = [row_group.chunks for row_group in meta.row_groups]
         columns = []
         keys = partition_values(path.rpartition("/")[0])
         for number, field in enumerate(footer.schema.root.children):
             if number >= most_columns and field.name not in keys:
                 continue
+            if field.kind != "leaf":
+                continue
             leaf = footer.schema.leaves[field.name].start
-            if field.kind == "leaf" and (column := _summed(field, [own[leaf] for own in groups])):
+            if column := _summed(field, [chunks[leaf] for chunks in row_groups]):
                 columns.append(column)
         return FileStatistics(meta.num_rows, columns)
 
@@ -57,6 +59,7 @@ def read_statistics(
 
 
 def _summed(field: Node, chunks: list[wire.ColumnMetaData]) -> ColumnStatistics | None:
+    """A column's statistics from those of its chunks, or None if a chunk has no count of nulls."""
     nulls = 0
     values = []
     is_bounded = field.scalar.kind not in ("binary", "uuid")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from mapflat.ledger.diff import AmbiguousChangeError, Migrated, diff
+from mapflat.ledger.diff import AmbiguousChangeError, MigratedParts, diff
 from mapflat.ledger.manifest import PartRecord
 from mapflat.sources.snapshot import SourcePart
 
@@ -21,7 +21,9 @@ def run(policy, batches, listed, gone="", retired=""):
     }
     ids = [frozenset(records[text].id for text in texts.split()) for texts in (gone, retired)]
     try:
-        change = diff(list(map(part, listed.split())), Migrated([*records.values()], *ids), policy)
+        change = diff(
+            list(map(part, listed.split())), MigratedParts([*records.values()], *ids), policy
+        )
     except AmbiguousChangeError:
         return "refused"
     staying = [*change.kept, *change.expired, *change.expired_before]
