@@ -31,7 +31,10 @@ def delta_options(table: Location) -> dict[str, str]:
             f"{table.url} cannot be used as a Delta Lake table", "Use a disk or S3 for that."
         )
     given = {**table.options.get("client_kwargs", {}), **table.options}
-    options = {own: str(given[name]) for name, own in _S3_OPTIONS.items() if given.get(name)}
+    options = {}
+    for name, delta_name in _S3_OPTIONS.items():
+        if given.get(name):
+            options[delta_name] = str(given[name])
     if given.get("anon"):
         options["aws_skip_signature"] = "true"
     endpoint = (

@@ -16,7 +16,7 @@ def location_of(folder: Location) -> str:
 
 
 class FolderIO(FileIO):
-    """What the metadata places below `location` is in `folder`, also if the table was moved."""
+    """Finds in `folder` what the metadata places below `location`, also if the table was moved."""
 
     def __init__(self, folder: Location, location: str) -> None:
         super().__init__()
@@ -29,8 +29,8 @@ class FolderIO(FileIO):
             raise RefusedError(f"its metadata names {location}, outside {self._folder.url}")
         return self._folder / path
 
-    def _file(self, location: str) -> _File:
-        return _File(location, self.place_of(location))
+    def _file(self, location: str) -> _IcebergFile:
+        return _IcebergFile(location, self.place_of(location))
 
     def new_input(self, location: str) -> InputFile:
         return self._file(location)
@@ -42,16 +42,13 @@ class FolderIO(FileIO):
         self._file(location if isinstance(location, str) else location.location).place.delete()
 
 
-class _File(InputFile, OutputFile):
+class _IcebergFile(InputFile, OutputFile):
     def __init__(self, location: str, place: Location) -> None:
         super().__init__(location)
         self.place = place
 
     def __len__(self) -> int:
-        entry = self.place.stat()
-        if entry is None:
-            raise FileNotFoundError(f"{self.place.url} is missing")
-        return entry.size
+        return self.place.size()
 
     def exists(self) -> bool:
         return self.place.stat() is not None
@@ -63,11 +60,11 @@ class _File(InputFile, OutputFile):
         return self
 
     def create(self, overwrite: bool = False) -> OutputStream:
-        return _Buffer(self.place)
+        return _PendingFile(self.place)
 
 
-class _Buffer(io.BytesIO):
-    """Becomes the file when it is closed."""
+class _PendingFile(io.BytesIO):
+    """A buffer that is written to its place when it is closed."""
 
     def __init__(self, place: Location) -> None:
         super().__init__()

@@ -13,10 +13,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Self
 
-from mapflat.storage.location import Entry, Listing, Location, Writable, draft_name
+from mapflat.storage.location import Entry, Listing, Location, Writable, temporary_name
 
+# The arguments of Linux's renameat2 that exchange two paths.
 _AT_FDCWD = -100
 _RENAME_EXCHANGE = 2
+
+_LOCK_POLL_SECONDS = 0.05
 
 
 def _entry(name: str, info: os.stat_result) -> Entry:
@@ -62,7 +65,9 @@ class LocalLocation(Location):
         return Listing(folders, files, tuple(broken), tuple(circular))
 
     def _leads_back(self, link: str) -> bool:
-        target, above = LocalLocation(link), self
+        """Whether a link points to this folder or to one above it."""
+        target = LocalLocation(link)
+        above = self
         while above.path and not target.holds(above):
             above = above.folder
         return bool(above.path)
@@ -91,73 +96,80 @@ class LocalLocation(Location):
         return folder
 
     @contextmanager
-    def _draft(self, tag: str = "") -> Iterator[str]:
+    def _replacement(self, tag: str | None = None) -> Iterator[str]:
         """A hidden name beside this file, which becomes the file when the block ends."""
-        draft = f"{self._make_parent()}/{draft_name(tag)}"
+        temporary = f"{self._make_parent()}/{temporary_name(tag)}"
         try:
-            yield draft
-            os.replace(draft, self.path)
+            yield temporary
+            os.replace(temporary, self.path)
         except BaseException:
-            LocalLocation(draft).delete()
+            LocalLocation(temporary).delete()
             raise
 
     @contextmanager
     def create(self, *, durable: bool = False) -> Iterator[Writable]:
-        with self._draft() as draft, open(draft, "wb", buffering=1 << 18) as file:
+        with self._replacement() as temporary, open(temporary, "wb", buffering=1 << 18) as file:
             yield file
             if durable:
                 file.flush()
                 os.fsync(file.fileno())
 
     def write_locked(self, data: bytes, *, durable: bool = True) -> None:
-        # With one writer the draft can have a fixed name, so a killed one's is taken over.
-        with self._draft(self.name) as draft, open(draft, "wb") as file:
+        # With one writer the temporary file can have a fixed name, so a killed one's is taken over.
+        with self._replacement(self.name) as temporary, open(temporary, "wb") as file:
             file.write(data)
             if durable:
                 file.flush()
                 os.fsync(file.fileno())
 
     def write_new(self, data: bytes) -> None:
-        draft = self.folder / draft_name()
+        temporary = self.folder / temporary_name()
         try:
-            draft.write_locked(data)
-            os.link(draft.path, self.path)
+            temporary.write_locked(data)
+            os.link(temporary.path, self.path)
         finally:
-            draft.delete()
+            temporary.delete()
 
     def flush(self) -> None:
-        if not (syncfs := getattr(ctypes.CDLL(None, use_errno=True), "syncfs", None)):
-            return os.sync()
+        syncfs = getattr(ctypes.CDLL(None, use_errno=True), "syncfs", None)
+        if syncfs is None:  # only Linux can flush a single file system
+            os.sync()
+            return
         if not self.is_folder():  # nothing was written
-            return None
+            return
         descriptor = os.open(self.path, os.O_RDONLY)
         try:
-            if syncfs(descriptor):
-                raise OSError(number := ctypes.get_errno(), os.strerror(number), self.path)
+            if syncfs(descriptor) != 0:
+                code = ctypes.get_errno()
+                raise OSError(code, os.strerror(code), self.path)
         finally:
             os.close(descriptor)
-        return None
 
-    def copy_to(self, target: Location) -> None:
+    def copy_to(self, target: Location, size: int | None = None) -> None:
         if isinstance(target, LocalLocation):
             # Where links are not supported, or cross disks, the bytes are copied below.
             with suppress(OSError):
-                # Renaming one link over another of the same file would leave both.
-                if not (os.path.exists(target.path) and os.path.samefile(self.path, target.path)):
-                    with target._draft() as draft:
-                        os.link(self.path, draft)
+                self._link_to(target)
                 return
         super().copy_to(target)
 
-    def move_to(self, target: Location) -> None:
+    def _link_to(self, target: LocalLocation) -> None:
+        # Renaming one link over another of the same file would leave both.
+        if os.path.exists(target.path) and os.path.samefile(self.path, target.path):
+            return
+        with target._replacement() as temporary:
+            os.link(self.path, temporary)
+
+    def move_to(self, target: Location, size: int | None = None) -> None:
         if isinstance(target, LocalLocation):
             target._make_parent()
             try:
-                return os.replace(self.path, target.path)
+                os.replace(self.path, target.path)
+                return
             except OSError as error:
-                if error.errno != errno.EXDEV:
+                if error.errno != errno.EXDEV:  # across disks, the file is copied below
                     raise
-        return super().move_to(target)
+        super().move_to(target)
 
     def swap_with(self, other: Location) -> bool:
         if not isinstance(other, LocalLocation) or os.path.islink(other.path):
@@ -166,9 +178,12 @@ class LocalLocation(Location):
         with suppress(OSError):  # succeeds unless `other` holds files
             os.rename(self.path, other.path)
             return True
-        exchange = getattr(ctypes.CDLL(None), "renameat2", None)
-        mine, theirs = os.fsencode(self.path), os.fsencode(other.path)
-        return bool(exchange and not exchange(_AT_FDCWD, mine, _AT_FDCWD, theirs, _RENAME_EXCHANGE))
+        renameat2 = getattr(ctypes.CDLL(None), "renameat2", None)
+        if renameat2 is None:
+            return False
+        path = os.fsencode(self.path)
+        other_path = os.fsencode(other.path)
+        return bool(renameat2(_AT_FDCWD, path, _AT_FDCWD, other_path, _RENAME_EXCHANGE) == 0)
 
     def delete(self) -> None:
         with suppress(FileNotFoundError):
@@ -187,12 +202,12 @@ class LocalLocation(Location):
     @contextmanager
     def lock(self, waiting: Callable[[], None]) -> Iterator[Callable[[], bool]]:
         while True:
-            with self.try_lock() as held:
-                if held:
+            with self.try_lock() as is_ours:
+                if is_ours:
                     yield lambda: True
                     return
             waiting()
-            time.sleep(0.05)
+            time.sleep(_LOCK_POLL_SECONDS)
 
     @contextmanager
     def try_lock(self) -> Iterator[bool]:
@@ -202,11 +217,11 @@ class LocalLocation(Location):
             try:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
-                held = False
+                is_ours = False
             else:
-                held = True
+                is_ours = True
             try:
-                yield held
+                yield is_ours
             finally:
                 # Closing is not enough while a forked worker still has the descriptor.
                 fcntl.flock(file, fcntl.LOCK_UN)

@@ -13,19 +13,20 @@ from msgspec import Struct
 T = TypeVar("T")
 R = TypeVar("R")
 
-COPY_BLOCK = 16 << 20
+_BLOCK_SIZE = 16 << 20
 
 
 class StoreError(OSError):
     """A remote store failed. This says nothing about the file that was asked for."""
 
 
-def draft_name(tag: str = "") -> str:
-    """The name of a file while it is written. Readers pass over it."""
+def temporary_name(tag: str | None = None) -> str:
+    """The name of a file while it is written. Readers pass over it. By default it is unique."""
     return f".mapflat-{tag or os.urandom(6).hex()}.tmp"
 
 
 def is_draft(path: str) -> bool:
+    """Whether a file has a `temporary_name`, so that a killed run left it unfinished."""
     return path.endswith(".tmp") and path.rpartition("/")[2].startswith(".mapflat-")
 
 
@@ -38,11 +39,14 @@ class Entry(Struct, frozen=True):
     modified: float
 
     def under(self, folder: str) -> Entry:
+        """The same file, with `folder` before its path."""
         path = f"{folder}/{self.path}" if folder else self.path
         return Entry(path, self.size, self.stamp, self.modified)
 
 
 class Listing(Struct, frozen=True):
+    """A folder's direct children, by name."""
+
     folders: list[str]
     files: list[Entry]
     # Links that cannot be followed. They are among `files` too, so that no walk passes over one.
@@ -61,7 +65,8 @@ class Location(ABC):
     path: str
 
     @abstractmethod
-    def _at(self, path: str) -> Self: ...
+    def _at(self, path: str) -> Self:
+        """Another place in the same store."""
 
     @property
     @abstractmethod
@@ -70,7 +75,7 @@ class Location(ABC):
 
     @property
     def identity(self) -> str:
-        """Equal for two spellings of one place."""
+        """A name for the place that is equal for all spellings of it."""
         return self.url
 
     @property
@@ -81,6 +86,11 @@ class Location(ABC):
     @property
     def in_process(self) -> bool:
         """Whether the store lives in this process's memory, where no other process sees it."""
+        return False
+
+    @property
+    def is_object_store(self) -> bool:
+        """Whether each request waits for a server, and many may be in flight at once."""
         return False
 
     @property
@@ -146,8 +156,10 @@ class Location(ABC):
     def walk(self) -> list[Entry]:
         """Every file below this folder, with paths relative to it."""
         listing = self.listing()
-        below = (e.under(name) for name in listing.folders for e in (self / name).walk())
-        return [*listing.files, *below]
+        files = list(listing.files)
+        for name in listing.folders:
+            files += [entry.under(name) for entry in (self / name).walk()]
+        return files
 
     def write(self, data: bytes, *, durable: bool = False) -> None:
         with self.create(durable=durable) as out:
@@ -160,22 +172,26 @@ class Location(ABC):
     def flush(self) -> None:  # noqa: B027 - on most stores every write is durable
         """Make all that was written below this folder durable."""
 
-    def blocks(self) -> Iterator[bytes]:
-        """The file's content, a block at a time."""
+    def size(self) -> int:
         entry = self.stat()
         if entry is None:
             raise FileNotFoundError(f"{self.url} is missing")
-        for start in range(0, entry.size, COPY_BLOCK):
-            yield self.read(start, min(start + COPY_BLOCK, entry.size))
+        return entry.size
 
-    def copy_to(self, target: Location) -> None:
-        """Replace `target` with this file in one step."""
+    def blocks(self) -> Iterator[bytes]:
+        """The file's content, a block at a time."""
+        size = self.size()
+        for start in range(0, size, _BLOCK_SIZE):
+            yield self.read(start, min(start + _BLOCK_SIZE, size))
+
+    def copy_to(self, target: Location, size: int | None = None) -> None:
+        """Replace `target` with this file in one step. Its `size`, if known, may save a request."""
         with target.create(durable=True) as out:
             for block in self.blocks():
                 out.write(block)
 
-    def move_to(self, target: Location) -> None:
-        self.copy_to(target)
+    def move_to(self, target: Location, size: int | None = None) -> None:
+        self.copy_to(target, size)
         self.delete()
 
     def swap_with(self, other: Location) -> bool:
@@ -198,7 +214,9 @@ class Location(ABC):
     def __truediv__(self, relative: str) -> Self:
         if relative.startswith("../"):  # an object store would take that for a name
             return self.folder / relative.removeprefix("../")
-        return self._at(f"{self.path.rstrip('/')}/{relative}") if relative else self
+        if not relative:
+            return self
+        return self._at(f"{self.path.rstrip('/')}/{relative}")
 
     def __repr__(self) -> str:
         return self.url

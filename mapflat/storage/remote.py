@@ -1,4 +1,4 @@
-"""Any store that fsspec reaches."""
+"""A place in any store that fsspec reaches. Retries and transfers are left to its package."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from mapflat.storage.location import (
     StoreError,
     T,
     Writable,
-    draft_name,
+    temporary_name,
 )
 from mapflat.storage.retries import until
 from mapflat.storage.secrets import without_secrets
@@ -31,18 +31,43 @@ from mapflat.tuning import Tuning
 
 REQUESTS_IN_FLIGHT = 32
 _RESULTS_AHEAD = 4 * REQUESTS_IN_FLIGHT
-_TAGS = ("ETag", "etag", "generation")
-_TIMES = ("LastModified", "last_modified", "mtime", "updated", "created")
+# What the stores call a file's version, and the time when it was written.
+_STAMP_KEYS = ("ETag", "etag", "generation")
+_TIME_KEYS = ("LastModified", "last_modified", "mtime", "updated", "created")
 # What callers tell apart. Any other fault of a store is a StoreError.
-_KINDS = (FileNotFoundError, FileExistsError, NotADirectoryError, PermissionError)
+_ERROR_TYPES = (FileNotFoundError, FileExistsError, NotADirectoryError, PermissionError)
 
 
 def entry_of(path: str, info: Mapping[str, Any]) -> Entry:
-    when = next((info[key] for key in _TIMES if info.get(key)), 0)
-    when = datetime.fromisoformat(when) if isinstance(when, str) else when
-    modified = when.timestamp() if isinstance(when, datetime) else float(when)
-    tag = next((str(info[key]).strip('"') for key in _TAGS if info.get(key)), str(modified))
-    return Entry(path, int(info["size"]), tag, modified)
+    """A file as fsspec's `info` describes it."""
+    modified = _timestamp(_first_of(info, _TIME_KEYS) or 0)
+    stamp = str(_first_of(info, _STAMP_KEYS) or modified).strip('"')
+    return Entry(path, int(info["size"]), stamp, modified)
+
+
+def _first_of(info: Mapping[str, Any], keys: Iterable[str]) -> Any:
+    return next((info[key] for key in keys if info.get(key)), None)
+
+
+def _timestamp(time: str | datetime | float) -> float:
+    if isinstance(time, str):
+        time = datetime.fromisoformat(time)
+    if isinstance(time, datetime):
+        return time.timestamp()
+    return float(time)
+
+
+@contextmanager
+def as_os_errors(url: str, options: Mapping[str, Any]) -> Iterator[None]:
+    """Turn whatever a library raises into an OSError that has the place and no credential."""
+    try:
+        yield
+    except (UsageError, MemoryError):
+        raise
+    except Exception as error:
+        cause = without_secrets(error, options)
+        error_type = next((known for known in _ERROR_TYPES if isinstance(error, known)), StoreError)
+        raise error_type(f"{url}: {cause}") from None
 
 
 class RemoteLocation(Location):
@@ -58,11 +83,12 @@ class RemoteLocation(Location):
     def parse(cls, url: str, options: Mapping[str, Any], tuning: Tuning) -> Self:
         protocol = url.partition("://")[0]
         try:
-            kind = fsspec.get_filesystem_class(protocol)
+            filesystem_class = fsspec.get_filesystem_class(protocol)
         except (ValueError, ImportError) as error:
             raise UsageError(f"cannot reach {protocol}:// URLs: {error}") from None
-        options = {**kind._get_kwargs_from_urls(url), **options, "use_listings_cache": False}
-        return cls(protocol, kind._strip_protocol(url).rstrip("/"), options, tuning)
+        options_in_url = filesystem_class._get_kwargs_from_urls(url)
+        options = {**options_in_url, **options, "use_listings_cache": False}
+        return cls(protocol, filesystem_class._strip_protocol(url).rstrip("/"), options, tuning)
 
     @property
     def fs(self) -> Any:
@@ -84,42 +110,36 @@ class RemoteLocation(Location):
     @property
     def identity(self) -> str:
         # One class serves all the spellings of a protocol, such as gs:// and gcs://.
-        kind = fsspec.get_filesystem_class(self.protocol)
-        return f"{kind.__module__}.{kind.__name__}://{self.url.partition('://')[2]}"
+        filesystem_class = fsspec.get_filesystem_class(self.protocol)
+        class_name = f"{filesystem_class.__module__}.{filesystem_class.__name__}"
+        return f"{class_name}://{self.url.partition('://')[2]}"
 
     @property
-    def walks_in_pages(self) -> bool:
-        return self.protocol == "s3"
+    def is_object_store(self) -> bool:
+        # fsspec's other stores would open a connection for each thread, and never close it.
+        return bool(fsspec.get_filesystem_class(self.protocol).async_impl)
 
     @property
     def in_process(self) -> bool:
         return self.protocol == "memory"
 
-    @contextmanager
-    def _faults(self) -> Iterator[None]:
-        """Whatever a library raises becomes an OSError that has the place and no credential."""
-        try:
-            yield
-        except (UsageError, MemoryError):
-            raise
-        except Exception as error:
-            cause = without_secrets(error, self._options)
-            kind = next((kind for kind in _KINDS if isinstance(error, kind)), StoreError)
-            raise kind(f"{self.url}: {cause}") from None
+    def _faults(self) -> AbstractContextManager[None]:
+        return as_os_errors(self.url, self._options)
 
     def concurrently(self, action: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-        # The other stores would open a connection for each thread, and never close it.
-        side_by_side = fsspec.get_filesystem_class(self.protocol).async_impl
-        return _in_threads(action, items) if side_by_side else map(action, items)
+        if self.is_object_store:
+            return _in_threads(action, items)
+        return map(action, items)
 
-    def _below(self, name: str) -> str:
-        return name.strip("/").removeprefix(self.path.strip("/")).lstrip("/")
+    def _relative(self, path: str) -> str:
+        return path.strip("/").removeprefix(self.path.strip("/")).lstrip("/")
 
     def listing(self) -> Listing:
         listing = Listing([], [])
         with suppress(FileNotFoundError, NotADirectoryError), self._faults():
             for info in self.fs.ls(self.path, detail=True):
-                if not (name := self._below(info["name"])):
+                name = self._relative(info["name"])
+                if not name:  # some stores list the folder itself
                     continue
                 if info["type"] == "directory":
                     listing.folders.append(name)
@@ -129,7 +149,8 @@ class RemoteLocation(Location):
 
     def stat(self) -> Entry | None:
         with suppress(FileNotFoundError, NotADirectoryError), self._faults():
-            if (info := self.fs.info(self.path))["type"] != "directory":
+            info = self.fs.info(self.path)
+            if info["type"] != "directory":
                 return entry_of(self.name, info)
         return None
 
@@ -140,28 +161,30 @@ class RemoteLocation(Location):
         return False
 
     def read(self, start: int = 0, end: int | None = None) -> bytes:
-        with self._faults():
-            return b"" if start == end else self._get(start or None, end)
+        if start == end:
+            return b""
+        return self._read_range(start or None, end)
 
-    def _get(self, start: int | None, end: int | None) -> bytes:
-        return bytes(self.fs.cat_file(self.path, start=start, end=end))
+    def _read_range(self, start: int | None, end: int | None) -> bytes:
+        with self._faults():
+            return bytes(self.fs.cat_file(self.path, start=start, end=end))
 
     @contextmanager
     def create(self, *, durable: bool = False) -> Iterator[Writable]:
-        draft = self.folder / draft_name()
+        temporary = self.folder / temporary_name()
         with self._faults():
             self.fs.makedirs(self.folder.path, exist_ok=True)
-            file = self.fs.open(draft.path, "wb")
+            file = self.fs.open(temporary.path, "wb")
         try:
-            yield _Draft(self, file)
+            yield _RemoteWriter(self, file)
             with self._faults():
                 file.close()
-                draft._rename(self.path)
+                temporary._rename(self.path)
         except BaseException:
             with suppress(Exception):
                 file.close()
             with suppress(OSError):
-                draft.delete()
+                temporary.delete()
             raise
 
     def _rename(self, target: str) -> None:
@@ -193,15 +216,17 @@ class RemoteLocation(Location):
         for name in listing.folders:
             (self / name).delete_empty_folders()
         # On an object store there is no folder to remove, and rmdir is for buckets.
-        if not listing.files and not self.fs.async_impl:
+        if not listing.files and not self.is_object_store:
             with suppress(OSError), self._faults():
                 self.fs.rmdir(self.path)
 
     def lock(self, waiting: Callable[[], None]) -> AbstractContextManager[Callable[[], bool]]:
-        return lease(self, waiting)
+        return lease(self, waiting, self.tuning)
 
 
-class _Draft:
+class _RemoteWriter:
+    """An open file whose errors are those of its location."""
+
     def __init__(self, location: RemoteLocation, file: Writable) -> None:
         self._location = location
         self._file = file
@@ -212,8 +237,11 @@ class _Draft:
 
 
 def _in_threads(action: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-    done, pending = threading.Event(), deque[Future[R]]()
-    pool, stoppable = ThreadPoolExecutor(REQUESTS_IN_FLIGHT), until(done, action)
+    """`map`, with the items taken only a little ahead of the results that are asked for."""
+    done = threading.Event()
+    stoppable = until(done, action)
+    pending: deque[Future[R]] = deque()
+    pool = ThreadPoolExecutor(REQUESTS_IN_FLIGHT)
     try:
         for item in items:
             pending.append(pool.submit(stoppable, item))

@@ -1,4 +1,7 @@
-"""Trying a request again: a bounded number of times, and not once the run is stopping."""
+"""Trying a request again: a bounded number of times, and not once the run is stopping.
+
+`s3_client.py` says why botocore's and s3fs's retries do not serve.
+"""
 
 from __future__ import annotations
 
@@ -14,6 +17,7 @@ from mapflat.tuning import Tuning
 
 R = TypeVar("R")
 
+# The events that end the retries of the current thread's requests.
 _STOPS: ContextVar[tuple[threading.Event, ...]] = ContextVar("stops", default=())
 
 
@@ -34,23 +38,33 @@ def until(stop: threading.Event, action: Callable[..., R]) -> Callable[..., R]:
 def retried(
     request: Callable[[], R], is_transient: Callable[[Exception], bool], tuning: Tuning
 ) -> R:
+    """The result of `request`, which is tried again after each transient error."""
     # Tidying up after Ctrl-C must not wait for a store that is down.
-    interrupted = not isinstance(sys.exception(), Exception | GeneratorExit | None)
-    for attempt in range(0 if interrupted else tuning.request_attempts - 1):
+    retries = 0 if _is_handling_interrupt() else tuning.request_attempts - 1
+    for attempt in range(retries):
         try:
             return request()
         except Exception as error:
-            seconds = tuning.first_pause_seconds * 2**attempt * random.uniform(0.5, 1)
-            if not is_transient(error) or not _pause(seconds):
+            if not is_transient(error):
+                raise
+            _pause(tuning.first_pause_seconds * 2**attempt * random.uniform(0.5, 1))
+            if _is_stopping():
                 raise
     return request()
 
 
-def _pause(seconds: float) -> bool:
-    """Whether the time passed with no call to stop."""
+def _is_handling_interrupt() -> bool:
+    error = sys.exception()
+    return error is not None and not isinstance(error, Exception | GeneratorExit)
+
+
+def _is_stopping() -> bool:
+    return any(stop.is_set() for stop in _STOPS.get())
+
+
+def _pause(seconds: float) -> None:
+    """Sleep, but no longer than until the run is stopping."""
     end = time.monotonic() + seconds
-    while not any(stop.is_set() for stop in _STOPS.get()):
-        if (left := end - time.monotonic()) <= 0:
-            return True
-        time.sleep(min(left, 0.1))
-    return False
+    while seconds > 0 and not _is_stopping():
+        time.sleep(min(seconds, 0.1))
+        seconds = end - time.monotonic()

@@ -8,7 +8,7 @@ from botocore.retries import standard
 from benchmarks.s3_server import SECRET
 from mapflat import storage
 from mapflat.errors import UsageError
-from mapflat.storage import StoreError, s3
+from mapflat.storage import StoreError, s3_client
 from mapflat.tuning import Tuning
 from tests.support.faults import QUICK_WAITS
 
@@ -76,7 +76,7 @@ def test_a_passing_fault_with_the_status_of_a_wrong_request_is_retried(bucket, f
 def test_every_code_that_botocore_retries_is_retried():
     throttled = standard.ThrottledRetryableChecker._THROTTLED_ERROR_CODES
     transient = standard.TransientRetryableChecker._TRANSIENT_ERROR_CODES
-    assert {*throttled, *transient} <= set(s3._TRANSIENT_CODES)
+    assert {*throttled, *transient} <= set(s3_client._TRANSIENT_CODES)
 
 
 def as_a_directory_bucket(request):
