@@ -9,7 +9,7 @@ from mapflat.storage.listing import files_in
 
 
 def are_unchanged(dataset: Dataset, parts: Sequence[SourcePart]) -> bool:
-    """Lists only the folders that these parts lie in."""
+    """Whether these parts still have their sizes and stamps. Only their folders are listed."""
     if dataset.table:  # a later commit changes no file of this snapshot
         return True
     if dataset.is_file:
@@ -17,7 +17,8 @@ def are_unchanged(dataset: Dataset, parts: Sequence[SourcePart]) -> bool:
         listed = {entry.path: entry for entry in entries if entry}
     else:
         listed = files_in(dataset.folder, {part.path.rpartition("/")[0] for part in parts})
-    return all(
-        (entry := listed.get(part.path)) and (entry.size, entry.stamp) == (part.size, part.stamp)
-        for part in parts
-    )
+    for part in parts:
+        entry = listed.get(part.path)
+        if not entry or entry.size != part.size or entry.stamp != part.stamp:
+            return False
+    return True

@@ -30,6 +30,10 @@ class SourcePart(Entry, frozen=True):
 SIDE_FILE = "side file"
 
 
+# The `grouping` of a dataset that is one file, or that has no parts.
+NOT_GROUPED = ""
+
+
 class Skipped(Struct, frozen=True):
     """A file or folder that is not taken as data. Its path is relative to SOURCE."""
 
@@ -44,15 +48,17 @@ class Skipped(Struct, frozen=True):
 
 @dataclass(frozen=True)
 class Dataset:
+    """The files that are migrated together, under one name."""
+
     name: str
     location: Location  # the file that it is, or its folder, which other datasets may share
     parts: tuple[SourcePart, ...]  # in natural order, with paths relative to `folder`
     is_file: bool = False
     skipped: tuple[Skipped, ...] = ()
     problem: MapflatError | None = None  # why it cannot be migrated as it stands
-    grouping: str = ""  # why its files are taken for one table
-    # The table that it looks like a piece of, where it stays apart because it was published so.
-    piece_of: str = ""
+    grouping: str = NOT_GROUPED  # why its files are taken for one table
+    # The table that it looks like a fragment of, where it stays apart because it was published so.
+    fragment_of: str | None = None
     table: Table | None = None  # if a log says which files and rows it has
 
     @property

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from mapflat.sources.folder import files, names
-from mapflat.sources.folder.contents import Contents
+from mapflat.sources.folder.contents import FolderContents
 
 
-def one_of_each_kind(contents: Contents) -> list[str]:
+def one_of_each_kind(contents: FolderContents) -> list[str]:
     """A folder for each kind of batch. `run_1` and `run_2` are one kind; `orders` is another."""
     examples: dict[tuple[str, ...], str] = {}
     for path, folder in contents.folders.items():
@@ -19,7 +19,7 @@ def one_of_each_kind(contents: Contents) -> list[str]:
     return list(examples.values())
 
 
-def are_all_counted(contents: Contents) -> bool:
+def are_all_counted(contents: FolderContents) -> bool:
     """Whether every batch with parts has a number, id or letter in its name."""
     with_parts = (path for path, folder in contents.folders.items() if folder.data_files)
     return all(names.is_batch_folder(name) for path in with_parts for name in _batch_folders(path))

@@ -27,7 +27,7 @@ def writer_problem(listing: Listing, parts: Iterable[Entry]) -> MapflatError | N
         transaction = name.removeprefix("_started_")
         if transaction != name and f"_committed_{transaction}" not in names:
             return _unfinished(f"the Databricks transaction {name} is not committed")
-    signs = [f for f in listing.folders if f == "_temporary" or f.startswith(".spark-staging")]
+    signs = [name for name in listing.folders if _is_writers_scratch(name)]
     signs += [name for name in sorted(names) if name.endswith("._COPYING_")]
     if not signs:
         return None
@@ -37,6 +37,10 @@ def writer_problem(listing: Listing, parts: Iterable[Entry]) -> MapflatError | N
     if any(part.modified > success.modified + _MARKER_SLACK for part in parts):
         return _unfinished(f"{signs[0]} is there and parts are newer than _SUCCESS")
     return None
+
+
+def _is_writers_scratch(folder: str) -> bool:
+    return folder == "_temporary" or folder.startswith(".spark-staging")
 
 
 def _unfinished(sign: str) -> NotReadyError:

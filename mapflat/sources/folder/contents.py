@@ -7,61 +7,65 @@ from dataclasses import dataclass, field
 
 from mapflat.errors import MapflatError
 from mapflat.sources.folder import commits, files, names
-from mapflat.sources.folder.tree import Folder, broken_link, join
+from mapflat.sources.folder.tree import ListedFolder, Subfolder, broken_link, join
 from mapflat.sources.snapshot import Skipped, SourcePart
 from mapflat.text import natural_order
 
 # Whether to take a subfolder, given its parent and its path below the top folder.
-Takes = Callable[[Folder, str], bool]
+SubfolderFilter = Callable[[ListedFolder, str], bool]
 
 
-def no_folders(parent: Folder, path: str) -> bool:
+def no_folders(parent: ListedFolder, path: str) -> bool:
     return False
 
 
-def all_folders(parent: Folder, path: str) -> bool:
+def all_folders(parent: ListedFolder, path: str) -> bool:
     return True
 
 
-def hive_folders(parent: Folder, path: str) -> bool:
+def hive_folders(parent: ListedFolder, path: str) -> bool:
     return files.is_hive_folder(path.rpartition("/")[2])
 
 
-def hive_and_batch_folders(parent: Folder, path: str) -> bool:
+def hive_and_batch_folders(parent: ListedFolder, path: str) -> bool:
+    """Hive folders, and inside them the folders that may be batches of one table."""
     name = path.rpartition("/")[2]
     if files.is_hive_folder(name):
         return True
     if not files.partition_of(path):
         return False
     # Several folders with names of their own are a lake's datasets, and are not listed here.
-    return names.is_batch_folder(name) or names.is_value_folder(name) or parent.subfolders == [name]
+    is_only_subfolder = parent.subfolders == [name]
+    return is_only_subfolder or names.is_batch_folder(name) or names.is_value_folder(name)
 
 
-def all_partition_folders(parent: Folder, path: str) -> bool:
+def all_partition_folders(parent: ListedFolder, path: str) -> bool:
+    """Hive and batch folders, and date and number folders at any depth."""
     return hive_and_batch_folders(parent, path) or names.is_value_folder(path.rpartition("/")[2])
 
 
-def value_folders(parent: Folder, path: str) -> bool:
+def value_folders(parent: ListedFolder, path: str) -> bool:
     """Date and number folders, with any partitions below them."""
     return names.is_value_folder(path.partition("/")[0]) and all_partition_folders(parent, path)
 
 
 @dataclass
-class Contents:
-    top: Folder
+class FolderContents:
+    """The parts in a folder and in the subfolders that a filter took."""
+
+    top: ListedFolder
     # The folders taken, `top` included, by their paths below it.
-    folders: dict[str, Folder] = field(default_factory=dict)
+    folders: dict[str, ListedFolder] = field(default_factory=dict)
     parts: list[SourcePart] = field(default_factory=list)  # in natural order
-    # The subfolders not taken, each as its parent and its name. They may not be listed yet.
-    others: list[tuple[Folder, str]] = field(default_factory=list)
+    others: list[Subfolder] = field(default_factory=list)  # the subfolders not taken
 
     @classmethod
-    def gather(cls, top: Folder, takes: Takes) -> Contents:
+    def gather(cls, top: ListedFolder, takes: SubfolderFilter) -> FolderContents:
         contents = cls(top)
         contents._add(top, "", takes)
         return contents
 
-    def _add(self, folder: Folder, path: str, takes: Takes) -> None:
+    def _add(self, folder: ListedFolder, path: str, takes: SubfolderFilter) -> None:
         self.folders[path] = folder
         taken = self._take_subfolders(folder, path, takes) if folder.subfolders else {}
         partition = names.partition_for(path)
@@ -74,15 +78,22 @@ class Contents:
             if name in taken:
                 self._add(taken[name], below, takes)
 
-    def _take_subfolders(self, folder: Folder, path: str, takes: Takes) -> dict[str, Folder]:
+    def _take_subfolders(
+        self, folder: ListedFolder, path: str, takes: SubfolderFilter
+    ) -> dict[str, ListedFolder]:
         wanted = [name for name in folder.subfolders if takes(folder, join(path, name))]
         taken = {child.name: child for child in folder.children(wanted) if not child.is_output}
-        self.others += ((folder, name) for name in folder.subfolders if name not in taken)
+        self.others += (Subfolder(folder, name) for name in folder.subfolders if name not in taken)
         return taken
 
-    def others_within(self) -> list[tuple[Folder, str]]:
+    @property
+    def subfolders(self) -> list[ListedFolder]:
+        """The folders taken below the top one."""
+        return [folder for folder in self.folders.values() if folder is not self.top]
+
+    def others_within(self) -> list[Subfolder]:
         """The subfolders not taken that lie inside a partition."""
-        return [(parent, name) for parent, name in self.others if parent is not self.top]
+        return [other for other in self.others if other.parent is not self.top]
 
     def skipped(self) -> tuple[Skipped, ...]:
         return tuple(
@@ -93,7 +104,7 @@ class Contents:
 
     def paths(self) -> Iterator[str]:
         """The path below SOURCE of every folder and part below the top folder."""
-        yield from (folder.path for folder in self.folders.values() if folder is not self.top)
+        yield from (folder.path for folder in self.subfolders)
         yield from (join(self.top.path, part.path) for part in self.parts)
 
     def problem(self) -> MapflatError | None:
@@ -101,7 +112,7 @@ class Contents:
         for path, folder in self.folders.items():
             if folder.problem:
                 return folder.problem
-            # A writer's signs are never data, so a folder with nothing else has none.
+            # The signs of an unfinished writer are always among the skipped names.
             if not folder.skipped:
                 continue
             prefix = f"{path}/" if path else ""

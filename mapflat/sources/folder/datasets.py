@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from mapflat.errors import MapflatError
 from mapflat.sources.folder import table_formats
-from mapflat.sources.folder.claims import Claims
-from mapflat.sources.folder.contents import Contents
+from mapflat.sources.folder.contents import FolderContents
+from mapflat.sources.folder.prior_decisions import PriorDecisions
 from mapflat.sources.folder.tree import broken_link, join
 from mapflat.sources.snapshot import Dataset, SourcePart
 
 
 def of_parts(
     name: str,
-    contents: Contents,
+    contents: FolderContents,
     parts: list[SourcePart],
-    claims: Claims,
+    decisions: PriorDecisions,
     *,
     grouping: str,
     problem: MapflatError | None = None,
@@ -22,10 +22,10 @@ def of_parts(
     """A dataset of some or all of a folder's parts."""
     location = contents.top.location
     problem = contents.problem() or contents.link_problem(parts) or problem
-    is_vouched_for = claims.config.settings(name).layout == "parts"
+    is_vouched_for = decisions.config.settings(name).layout == "parts"
     if not is_vouched_for and _are_iceberg_data(contents, parts):
         problem = table_formats.orphaned_iceberg(location)
-    is_whole_folder = name == claims.name_of(contents.top.path)
+    is_whole_folder = name == decisions.name_of(contents.top.path)
     return Dataset(
         name,
         location,
@@ -36,7 +36,7 @@ def of_parts(
     )
 
 
-def of_file(contents: Contents, part: SourcePart, piece_of: str = "") -> Dataset:
+def of_file(contents: FolderContents, part: SourcePart, fragment_of: str | None = None) -> Dataset:
     """One of a folder's files as a dataset of its own."""
     path, _, name = part.path.rpartition("/")
     folder = contents.folders[path]
@@ -53,7 +53,7 @@ def of_file(contents: Contents, part: SourcePart, piece_of: str = "") -> Dataset
         (only_part,),
         is_file=True,
         problem=problem,
-        piece_of=piece_of,
+        fragment_of=fragment_of,
     )
 
 
@@ -63,7 +63,7 @@ def _in_data_folder(path: str) -> bool:
     return "data" in folders[-2:]
 
 
-def _are_iceberg_data(contents: Contents, parts: list[SourcePart]) -> bool:
+def _are_iceberg_data(contents: FolderContents, parts: list[SourcePart]) -> bool:
     """Whether the parts are an Iceberg table's own files, rather than a copy of one write."""
     writes: dict[str, SourcePart] = {}
     for part in parts:

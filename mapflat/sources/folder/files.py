@@ -17,7 +17,8 @@ _MARKER = re.compile(r"_SUCCESS|_metadata|_common_metadata|_(started|committed)_
 
 
 def is_partition(folder: str) -> bool:
-    return "=" in folder[1:] and not folder.startswith(".")
+    """Whether a folder is named `key=value`."""
+    return "=" in folder.removeprefix("=") and not folder.startswith(".")
 
 
 def is_hidden_folder(name: str) -> bool:
@@ -25,7 +26,7 @@ def is_hidden_folder(name: str) -> bool:
 
 
 def is_hidden_data_file(name: str) -> bool:
-    """Spark and Hive pass over it, but it can hold rows. `._name` is what macOS leaves."""
+    """Whether Spark and Hive pass over a file that can hold rows. `._name`, from macOS, cannot."""
     return name.startswith(("_", ".")) and not name.startswith("._") and has_parquet_name(name)
 
 
@@ -34,7 +35,7 @@ def is_side_file(name: str) -> bool:
 
 
 def is_union_folder(name: str) -> bool:
-    """Hive writes each branch of a UNION to a folder of its own, inside the table's."""
+    """Whether Hive wrote one branch of a UNION to this folder, inside the table's."""
     return name.startswith("HIVE_UNION_SUBDIR_")
 
 
@@ -61,5 +62,8 @@ def partition_of(part: str) -> str:
 
 def partition_values(path: str) -> dict[str, str | None]:
     """The keys and values that Hive folders spell."""
-    pairs = (folder.partition("=") for folder in path.split("/") if folder)
-    return {unquote(key): None if value == HIVE_NULL else unquote(value) for key, _, value in pairs}
+    values: dict[str, str | None] = {}
+    for folder in filter(None, path.split("/")):
+        key, _, value = folder.partition("=")
+        values[unquote(key)] = None if value == HIVE_NULL else unquote(value)
+    return values

@@ -1,4 +1,9 @@
-"""Deciding which datasets a folder holds. Files are parts of one dataset only on evidence."""
+"""Deciding which datasets a folder holds. Files are parts of one dataset only on evidence.
+
+In order, the evidence is: a table's log; the `layout` setting; what DEST has published; a marker
+such as `_SUCCESS`; Hive folders; names such as `part-00000`; and a series of names whose footers
+agree. This module only lists folders and reads footers.
+"""
 
 from __future__ import annotations
 
@@ -7,24 +12,22 @@ from dataclasses import dataclass, field, replace
 from mapflat.errors import RefusedError
 from mapflat.sources.folder import batches, datasets, files, names, schemas
 from mapflat.sources.folder import contents as taking
-from mapflat.sources.folder.claims import Claims
-from mapflat.sources.folder.contents import Contents
-from mapflat.sources.folder.pieces import Pieces
+from mapflat.sources.folder.contents import FolderContents
+from mapflat.sources.folder.fragments import FragmentedTables
+from mapflat.sources.folder.prior_decisions import PriorDecisions
 from mapflat.sources.folder.series import (
     AS_PUBLISHED,
     BY_LAYOUT,
     SET_LAYOUT,
     Series,
-    Verdict,
+    SeriesVerdict,
     judge,
     series_names,
     split_into_series,
 )
 from mapflat.sources.folder.table_formats import HAS_A_LOG, DeltaFolderError, IcebergFolderError
-from mapflat.sources.folder.tree import Folder, join
-from mapflat.sources.snapshot import Dataset, Skipped
-
-Subfolders = list[tuple[Folder, str]]
+from mapflat.sources.folder.tree import ListedFolder, Subfolder, join
+from mapflat.sources.snapshot import NOT_GROUPED, Dataset, Skipped
 
 
 @dataclass(frozen=True)
@@ -32,29 +35,33 @@ class Grouping:
     """What a folder holds: datasets, and subfolders that are judged on their own."""
 
     datasets: list[Dataset] = field(default_factory=list)
-    subfolders: Subfolders = field(default_factory=list)
+    subfolders: list[Subfolder] = field(default_factory=list)
     skipped: tuple[Skipped, ...] = ()
 
 
 class Grouper:
     """Judges the folders of one scan, each after the folder above it."""
 
-    def __init__(self, claims: Claims) -> None:
-        self._claims = claims
-        self._judged: dict[str, Grouping] = {}
-        self._pieces = Pieces()
+    def __init__(self, decisions: PriorDecisions) -> None:
+        self.decisions = decisions
+        self._judged: dict[str, Grouping] = {}  # by path
+        self._fragmented = FragmentedTables()
 
-    def group(self, folder: Folder) -> Grouping:
+    def group(self, folder: ListedFolder) -> Grouping:
         if folder.path not in self._judged:
             grouping = self._group(folder)
-            if table := self._pieces.table_of(folder.path):
-                marked = [replace(each, piece_of=table) for each in grouping.datasets]
+            if table := self._fragmented.table_of(folder.path):
+                marked = [replace(dataset, fragment_of=table) for dataset in grouping.datasets]
                 grouping = replace(grouping, datasets=marked)
             self._judged[folder.path] = grouping
         return self._judged[folder.path]
 
-    def _group(self, folder: Folder) -> Grouping:
-        name = self._claims.name_of(folder.path)
+    def forget(self, folder: ListedFolder) -> None:
+        """Free the grouping of a folder that the scan will not ask for again."""
+        del self._judged[folder.path]
+
+    def _group(self, folder: ListedFolder) -> Grouping:
+        name = self.decisions.name_of(folder.path)
         if folder.is_output:
             return Grouping(skipped=(Skipped(folder.path, "mapflat's own output"),))
         if folder.problem:
@@ -62,35 +69,36 @@ class Grouper:
             if isinstance(folder.problem, DeltaFolderError | IcebergFolderError):
                 dataset = replace(dataset, grouping=HAS_A_LOG)
             return Grouping([dataset])
-        layout = self._claims.layout(folder.path)
+        layout = self.decisions.layout_setting(folder.path)
         if layout == "files":
-            return _file_by_file(Contents.gather(folder, taking.no_folders))
+            return _file_by_file(FolderContents.gather(folder, taking.no_folders))
         if layout == "parts" and self._takes_every_subfolder(folder):
             contents = self._gather(folder, taking.all_folders)
             if contents.parts or contents.problem():
                 return self._as_one(contents, BY_LAYOUT)
         return self._as_table(folder, layout) or self._as_series(folder)
 
-    def _takes_every_subfolder(self, folder: Folder) -> bool:
+    def _takes_every_subfolder(self, folder: ListedFolder) -> bool:
         """A `layout` whose glob matches the subfolders too is about each of them, not their sum."""
         paths = (join(folder.path, name) for name in folder.subfolders)
-        return not folder.data_files and all(self._claims.layout(p) != "parts" for p in paths)
+        layouts = map(self.decisions.layout_setting, paths)
+        return not folder.data_files and "parts" not in layouts
 
-    def _gather(self, folder: Folder, takes: taking.Takes) -> Contents:
+    def _gather(self, folder: ListedFolder, takes: taking.SubfolderFilter) -> FolderContents:
         """The folder with these subfolders, less those without a key that `skip` leaves out."""
 
-        def takes_unless_skipped(parent: Folder, path: str) -> bool:
+        def takes_unless_skipped(parent: ListedFolder, path: str) -> bool:
             if not takes(parent, path):
                 return False
             if taking.hive_folders(parent, path):
                 return True
-            return not self._claims.config.settings(join(folder.path, path)).skip
+            return not self.decisions.config.settings(join(folder.path, path)).skip
 
-        return Contents.gather(folder, takes_unless_skipped)
+        return FolderContents.gather(folder, takes_unless_skipped)
 
-    def _as_table(self, folder: Folder, layout: str) -> Grouping | None:
+    def _as_table(self, folder: ListedFolder, layout: str) -> Grouping | None:
         """The folder as one dataset, if a marker, a name, Hive folders or DEST say that it is."""
-        name = self._claims.name_of(folder.path)
+        name = self.decisions.name_of(folder.path)
         is_published = self._is_published(folder)
         has_hive_folders = any(map(files.is_hive_folder, folder.subfolders))
         mark = _mark(folder, name)
@@ -98,18 +106,16 @@ class Grouper:
             mark = BY_LAYOUT
         has_part_names = any(names.is_part_name(entry.path) for entry in folder.data_files)
         if not (mark or has_hive_folders or has_part_names or is_published):
-            return self._as_unfinished(Contents.gather(folder, taking.no_folders))
-        if self._pieces.lie_below(folder.path) and not folder.data_files and not is_published:
+            return self._as_unfinished(FolderContents.gather(folder, taking.no_folders))
+        may_be_fragment = is_published or bool(folder.data_files)
+        if self._fragmented.has_fragments_below(folder.path) and not may_be_fragment:
             return None
 
         contents = self._table_contents(folder, is_published=is_published)
         if not contents.parts:
             return self._as_unfinished(contents)
         is_settled = is_published or mark == BY_LAYOUT
-        if not is_settled and (piece := self._claims.first_published(contents.paths())):
-            self._note_pieces(folder, piece)
-            return None
-        if not is_settled and self._claims.first_published(series_names(folder)):
+        if not is_settled and self._was_published_in_fragments(contents):
             return None
         if is_published and (problem := _two_tables(batches.one_of_each_kind(contents))):
             return self._as_one(contents, AS_PUBLISHED, problem)
@@ -120,14 +126,21 @@ class Grouper:
                 return self._as_one(contents, "it has Hive folders")
             return None
         if has_part_names:
-            return self._as_one(contents, "its files are named as parts", _stray_problem(folder))
+            return self._as_one(contents, "its files are named as parts", _odd_file_problem(folder))
         if is_published:
             return self._as_one(contents, AS_PUBLISHED, self._second_series_problem(contents))
         return None
 
-    def _is_published(self, folder: Folder) -> bool:
-        name = self._claims.name_of(folder.path)
-        if not self._claims.is_published(name):
+    def _was_published_in_fragments(self, contents: FolderContents) -> bool:
+        """Whether DEST has one of the folder's files, subfolders or series as a dataset."""
+        if fragment := self.decisions.first_published(contents.paths()):
+            self._note_fragments(contents.top, fragment)
+            return True
+        return bool(self.decisions.first_published(series_names(contents.top)))
+
+    def _is_published(self, folder: ListedFolder) -> bool:
+        name = self.decisions.name_of(folder.path)
+        if not self.decisions.is_published(name):
             return False
         if folder.path:
             return True
@@ -135,30 +148,29 @@ class Grouper:
         file_names = [entry.path for entry in folder.data_files]
         return name not in (*folder.subfolders, *file_names, *map(names.stem, file_names))
 
-    def _as_unfinished(self, contents: Contents) -> Grouping | None:
+    def _as_unfinished(self, contents: FolderContents) -> Grouping | None:
         """A folder with no parts is a dataset if its job has committed nothing yet."""
         if contents.parts or contents.others or not contents.problem():
             return None
-        return self._as_one(contents, "")
+        return self._as_one(contents, NOT_GROUPED)
 
-    def _table_contents(self, folder: Folder, *, is_published: bool) -> Contents:
+    def _table_contents(self, folder: ListedFolder, *, is_published: bool) -> FolderContents:
         """The table's Hive folders, and its date, number or batch folders if they belong to it."""
         has_own_parts = folder.data_files or any(map(files.is_hive_folder, folder.subfolders))
         takes = taking.hive_and_batch_folders if has_own_parts else taking.all_partition_folders
         contents = self._gather(folder, takes)
-        subfolders = (each for each in contents.folders.values() if each is not folder)
-        if is_published or all(files.is_hive_folder(each.name) for each in subfolders):
+        if is_published or all(files.is_hive_folder(taken.name) for taken in contents.subfolders):
             return contents
-        name = self._claims.name_of(folder.path)
-        if piece := self._claims.first_published(contents.paths()):
+        name = self.decisions.name_of(folder.path)
+        if fragment := self.decisions.first_published(contents.paths()):
             if len(batches.one_of_each_kind(contents)) == 1:
-                self._note_pieces(folder, piece)
+                self._note_fragments(folder, fragment)
         elif self._look_like_one_table(name, contents):
             return contents
-        return Contents.gather(folder, taking.hive_folders)
+        return FolderContents.gather(folder, taking.hive_folders)
 
-    def _look_like_one_table(self, name: str, contents: Contents) -> bool:
-        if self._claims.singled_out(name, contents.paths()):
+    def _look_like_one_table(self, name: str, contents: FolderContents) -> bool:
+        if self.decisions.singled_out(name, contents.paths()):
             return False
         if len(batches.one_of_each_kind(contents)) > 1:
             return False
@@ -166,14 +178,19 @@ class Grouper:
             return False
         # `env=prod/orders` alone is a dataset in a folder, until another partition repeats it.
         partitions = {part.partition for part in contents.parts}
-        return (len(partitions) > 1 or batches.are_all_counted(contents)) and _agree(contents)
+        return (len(partitions) > 1 or batches.are_all_counted(contents)) and _columns_agree(
+            contents
+        )
 
-    def _are_partitions(self, contents: Contents) -> bool:
-        """Beside other datasets, one folder with `=` in its name is no proof of a table."""
+    def _are_partitions(self, contents: FolderContents) -> bool:
+        """Whether the folders with `=` in their names are the partitions of one table.
+
+        Beside other datasets, they may be datasets themselves.
+        """
         if contents.top.data_files or not self._first_dataset(contents.others):
             return True
         within = contents.others_within()
-        if self._claims.first_published(join(parent.path, name) for parent, name in within):
+        if self.decisions.first_published(subfolder.path for subfolder in within):
             return False
         if self._first_dataset(within):
             return True
@@ -181,59 +198,62 @@ class Grouper:
         top_folders = [contents.folders[name] for name in top_names]
         if len(top_folders) < 2 or all(folder.marker for folder in top_folders):
             return False
-        name = self._claims.name_of(contents.top.path)
-        return not self._claims.singled_out(name, contents.paths()) and _agree(contents)
+        name = self.decisions.name_of(contents.top.path)
+        return not self.decisions.singled_out(name, contents.paths()) and _columns_agree(contents)
 
-    def _second_series_problem(self, contents: Contents) -> RefusedError | None:
-        series, single = split_into_series(contents, self._claims)
-        examples = [part.path for part in (*(each.parts[0] for each in series), *single)]
-        return _two_tables(examples)
+    def _second_series_problem(self, contents: FolderContents) -> RefusedError | None:
+        series, single = split_into_series(contents, self.decisions)
+        first_parts = [candidate.parts[0] for candidate in series]
+        return _two_tables([part.path for part in (*first_parts, *single)])
 
     def _as_one(
-        self, contents: Contents, grouping: str, problem: RefusedError | None = None
+        self, contents: FolderContents, grouping: str, problem: RefusedError | None = None
     ) -> Grouping:
-        name = self._claims.name_of(contents.top.path)
-        partitions = (each.path for each in contents.folders.values() if each is not contents.top)
+        """The contents as one dataset, which `grouping` gives the reason for."""
+        name = self.decisions.name_of(contents.top.path)
+        partitions = (folder.path for folder in contents.subfolders)
         if nested := self._first_dataset(contents.others):
             problem = RefusedError(
                 f"the folder has parts of its own and also holds the dataset {nested.name}",
                 "Move that one out, or set skip = true for it.",
             )
-        elif partition := self._claims.singled_out(name, partitions, "layout"):
+        elif partition := self.decisions.singled_out(name, partitions, "layout"):
             problem = RefusedError(
                 f"layout is set for {partition}, which is a partition of this dataset",
                 f"Set it for {name}, or not at all.",
             )
         dataset = datasets.of_parts(
-            name, contents, contents.parts, self._claims, grouping=grouping, problem=problem
+            name, contents, contents.parts, self.decisions, grouping=grouping, problem=problem
         )
         return Grouping([dataset], contents.others)
 
-    def _as_series(self, folder: Folder) -> Grouping:
+    def _as_series(self, folder: ListedFolder) -> Grouping:
         """The series and single files of a folder that nothing marks as one table."""
-        own = Contents.gather(folder, taking.no_folders)
-        if self._pieces.lie_below(folder.path):
-            return _file_by_file(own)
-        contents = self._with_value_folders(folder) or own
-        series, single = split_into_series(contents, self._claims)
-        name = self._claims.name_of(folder.path)
+        files_alone = FolderContents.gather(folder, taking.no_folders)
+        if self._fragmented.has_fragments_below(folder.path):
+            return _file_by_file(files_alone)
+        contents = self._with_value_folders(folder) or files_alone
+        series, single = split_into_series(contents, self.decisions)
+        name = self.decisions.name_of(folder.path)
         if self._fills_folder(series, contents) and not single:
-            verdicts = [judge(series[0], name, contents, self._claims)]
-            if verdicts[0].grouping:
-                return self._as_one(contents, verdicts[0].grouping, verdicts[0].problem)
+            verdict = judge(series[0], name, contents, self.decisions)
+            if verdict.grouping:
+                return self._as_one(contents, verdict.grouping, verdict.problem)
+            verdicts = [verdict]
         else:
-            verdicts = [self._judge_beside_others(each, contents) for each in series]
+            verdicts = [self._judge_beside_others(candidate, contents) for candidate in series]
 
-        if contents is not own and not any(verdict.grouping for verdict in verdicts):
-            for piece in filter(None, (verdict.published_piece for verdict in verdicts)):
-                self._note_pieces(folder, piece)
-            return _file_by_file(own)
-        held = [datasets.of_file(contents, part) for part in single]
-        for each, verdict in zip(series, verdicts, strict=True):
-            held += self._datasets_of(each, verdict, contents)
-        return Grouping(held, contents.others, contents.skipped())
+        if contents is not files_alone and not any(verdict.grouping for verdict in verdicts):
+            for verdict in verdicts:
+                if verdict.published_fragment:
+                    self._note_fragments(folder, verdict.published_fragment)
+            return _file_by_file(files_alone)
+        grouped = [datasets.of_file(contents, part) for part in single]
+        for candidate, verdict in zip(series, verdicts, strict=True):
+            grouped += self._datasets_of(candidate, verdict, contents)
+        return Grouping(grouped, contents.others, contents.skipped())
 
-    def _with_value_folders(self, folder: Folder) -> Contents | None:
+    def _with_value_folders(self, folder: ListedFolder) -> FolderContents | None:
         """The folder with its date or number folders, if they hold files and no named datasets."""
         if folder.data_files or not any(map(names.is_value_folder, folder.subfolders)):
             return None
@@ -244,27 +264,30 @@ class Grouper:
             return None
         return contents
 
-    def _fills_folder(self, series: list[Series], contents: Contents) -> bool:
+    def _fills_folder(self, series: list[Series], contents: FolderContents) -> bool:
         """Whether the folder holds one series and no other dataset, so that it lends its name."""
-        if len(series) != 1 or self._claims.is_published(series[0].name):
+        if len(series) != 1 or self.decisions.is_published(series[0].name):
             return False
         return not self._first_dataset(contents.others)
 
-    def _judge_beside_others(self, series: Series, contents: Contents) -> Verdict:
+    def _judge_beside_others(self, series: Series, contents: FolderContents) -> SeriesVerdict:
         top_names = {part.path.partition("/")[0] for part in series.parts}
         is_one_folder = len(top_names) == 1 and "/" in series.parts[0].path
-        is_published = self._claims.is_published(series.name)
+        is_published = self.decisions.is_published(series.name)
         if is_one_folder and not is_published and self._first_dataset(contents.others):
-            return Verdict()  # a dataset among others, whose name happens to be a number
-        return judge(series, series.name, contents, self._claims)
+            return SeriesVerdict()  # a dataset among others, whose name happens to be a number
+        return judge(series, series.name, contents, self.decisions)
 
-    def _datasets_of(self, series: Series, verdict: Verdict, contents: Contents) -> list[Dataset]:
+    def _datasets_of(
+        self, series: Series, verdict: SeriesVerdict, contents: FolderContents
+    ) -> list[Dataset]:
         if not verdict.grouping:
-            return [datasets.of_file(contents, part, verdict.piece_of) for part in series.parts]
+            return [datasets.of_file(contents, part, verdict.fragment_of) for part in series.parts]
         top = contents.top
-        last = series.name.rpartition("/")[2]
-        if last in top.subfolders or any(entry.path == last for entry in top.data_files):
-            if self._claims.first_published(join(top.path, part.path) for part in series.parts):
+        name = series.name.rpartition("/")[2]
+        is_name_taken = name in top.subfolders or any(file.path == name for file in top.data_files)
+        if is_name_taken:
+            if self.decisions.first_published(join(top.path, part.path) for part in series.parts):
                 return [datasets.of_file(contents, part, series.name) for part in series.parts]
             taken = RefusedError(
                 f"it is one of a series, whose name {series.name} is taken",
@@ -275,35 +298,37 @@ class Grouper:
             series.name,
             contents,
             series.parts,
-            self._claims,
+            self.decisions,
             grouping=verdict.grouping,
             problem=verdict.problem,
         )
         return [dataset]
 
-    def _first_dataset(self, subfolders: Subfolders) -> Dataset | None:
+    def _first_dataset(self, subfolders: list[Subfolder]) -> Dataset | None:
         """A dataset at or below these folders that the configuration does not skip."""
-        for parent, name in subfolders:
-            grouping = self.group(parent.children([name])[0])
+        for subfolder in subfolders:
+            grouping = self.group(subfolder.listed())
             for dataset in grouping.datasets:
-                if not self._claims.config.settings(dataset.name).skip:
+                if not self.decisions.config.settings(dataset.name).skip:
                     return dataset
             if deeper := self._first_dataset(grouping.subfolders):
                 return deeper
         return None
 
-    def _note_pieces(self, folder: Folder, piece: str) -> None:
-        self._pieces.note(folder.path, self._claims.name_of(folder.path), piece)
+    def _note_fragments(self, folder: ListedFolder, fragment: str) -> None:
+        self._fragmented.note(folder.path, self.decisions.name_of(folder.path), fragment)
 
 
-def _mark(folder: Folder, name: str) -> str:
-    """What marks all of a folder's files as one table, in words; "" if nothing does."""
-    if marker := folder.marker:
-        return f"the folder has {marker}"
-    return "the folder is named like a Parquet file" if files.has_parquet_name(name) else ""
+def _mark(folder: ListedFolder, name: str) -> str | None:
+    """What marks all of a folder's files as one table, in words."""
+    if folder.marker:
+        return f"the folder has {folder.marker}"
+    if files.has_parquet_name(name):
+        return "the folder is named like a Parquet file"
+    return None
 
 
-def _agree(contents: Contents) -> bool:
+def _columns_agree(contents: FolderContents) -> bool:
     return schemas.agreement(contents.top.location, contents.parts) is schemas.Agreement.ALL
 
 
@@ -317,12 +342,12 @@ def _two_tables(examples: list[str]) -> RefusedError | None:
     )
 
 
-def _file_by_file(contents: Contents) -> Grouping:
+def _file_by_file(contents: FolderContents) -> Grouping:
     each_file = [datasets.of_file(contents, part) for part in contents.parts]
     return Grouping(each_file, contents.others, contents.skipped())
 
 
-def _stray_problem(folder: Folder) -> RefusedError | None:
+def _odd_file_problem(folder: ListedFolder) -> RefusedError | None:
     """The refusal for a file with a name of its own among parts that have none."""
     for name in sorted(entry.path for entry in folder.data_files):
         if names.stem(name) or not names.is_numbered(name):

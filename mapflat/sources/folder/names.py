@@ -12,6 +12,7 @@ QUERY_ID = r"\d{8}_\d{6}_\d{5}_[a-z0-9]{5}"
 
 
 def _word(pattern: str) -> str:
+    """A pattern that matches only where no letter or digit adjoins it."""
     return rf"(?<![^\W_])(?:{pattern})(?![^\W_])"
 
 
@@ -42,13 +43,15 @@ _PART = re.compile(
     rf"part[-._]([rm]-)?\d+([-._]|$)|data(_\d+)+\.|\d+_part_\d+(\.|$)|run-.*-part-"
     rf"|\d{{6}}_\d+(_copy_\d+)?(\.|$)|{QUERY_ID}_"
 )
+# A padded or long counter, a date, `1-of-8`, or the zero that starts a count.
 _SEQUENCE = re.compile(
     rf"(?<!\d)(0\d+|\d{{6,}}|{_YEAR}[-_.]?[qw]?\d\d?|\d+-of-\d+)(?!\d)|[-_.]0\."
     rf"|{_YEAR}[-_]?({_MONTH})|({_MONTH})[-_]?{_YEAR}",
     re.I,
 )
+# A number, date or time, and nothing else.
 _VALUE = re.compile(rf"\d+([-_.: ]?[tqw]?\d+)*z?|(\d+[-_ ]?)?({_MONTH})([-_ ]?\d+)?", re.I)
-_LETTERED = re.compile(r"(.*[-_])?[a-z]", re.I | re.S)
+_LETTERED = re.compile(r"(?P<before>.*[-_])?[a-z]", re.I | re.S)
 
 
 def stem(name: str) -> str:
@@ -72,7 +75,7 @@ def stem(name: str) -> str:
 
 
 def _without_counter(word: str, *, is_last: bool) -> str:
-    """The digits of `int32_values` belong to the word; those of `users1` and `LOAD0001` count."""
+    """A word less the counter at its end: `users1` and `LOAD0001` have one, `int32_x` has none."""
     if counter := _LONG_COUNTER.search(word):
         return word[: counter.start()]
     return word.rstrip("0123456789") if is_last else word
@@ -88,8 +91,8 @@ def is_part_name(name: str) -> bool:
     """Whether the name shows by itself that the file is a part, and its folder the table."""
     if _PART.match(name):
         return True
-    without_ids, ids = _ID.subn("", name)
-    return ids > 0 and is_numbered(without_ids) and not stem(name)
+    without_ids, id_count = _ID.subn("", name)
+    return id_count > 0 and is_numbered(without_ids) and not stem(name)
 
 
 def expects_siblings(path: str) -> bool:
@@ -113,8 +116,9 @@ def batch_stem(name: str) -> str:
     """A batch folder's name less its number or letter."""
     if not is_batch_folder(name):
         return name
-    lettered = _LETTERED.fullmatch(name)
-    return stem(lettered[1] or "") if lettered else stem(name)
+    if lettered := _LETTERED.fullmatch(name):
+        return stem(lettered["before"] or "")
+    return stem(name)
 
 
 def partition_for(folders: str) -> str:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 _FOOTERS_READ = 16
 
-Columns = frozenset[str]
+ColumnNames = frozenset[str]
 
 
 class Agreement(Enum):
@@ -24,8 +24,8 @@ class Agreement(Enum):
     NONE = auto()
 
 
-def are_alike(one: Columns, other: Columns) -> bool:
-    """Whether most columns of the narrower are in the wider, which leaves room for drift."""
+def are_alike(one: ColumnNames, other: ColumnNames) -> bool:
+    """Whether most columns of the narrower are in the wider, which allows for drift."""
     return 2 * len(one & other) > min(len(one), len(other))
 
 
@@ -59,11 +59,13 @@ def _sample(folder: Location, parts: Sequence[Entry]) -> list[Footer]:
     return [footer for footer in folder.concurrently(read, positions) if footer]
 
 
-def _columns(footer: Footer) -> Columns:
+def _columns(footer: Footer) -> ColumnNames:
     """A part's column names. Types are left out: where they conflict, the migration says so."""
     names = set()
     for column in footer.schema.root.children:
         name = column.name.casefold()
         # The fields of a shredded VARIANT cannot be united, so they tell two columns apart.
-        names.add(f"{name} {column.children}" if column.annotation else name)
-    return Columns(names)
+        if column.annotation:
+            name = f"{name} {column.children}"
+        names.add(name)
+    return ColumnNames(names)

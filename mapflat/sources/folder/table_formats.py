@@ -28,7 +28,9 @@ _ACID_FOLDER = re.compile(rf"(base_{_WRITE_ID}|(delete_)?delta_{_WRITE_ID}_\d+(_
 _DUCKLAKE_FILE = re.compile(rf"ducklake-{UUID}.*\.parquet")
 _PAIMON_BUCKET = re.compile(r"bucket-(\d+|postpone)")
 _PAIMON_FILE = re.compile(rf"(data|changelog)-{UUID}-\d+\..*")
-_ICEBERG_FILE = re.compile(rf"(?:\d{{5}}-\d+-({UUID})(?:-.*)?|({QUERY_ID})-{UUID})\.parquet")
+_ICEBERG_FILE = re.compile(
+    rf"(?:\d{{5}}-\d+-(?P<write>{UUID})(?:-.*)?|(?P<query>{QUERY_ID})-{UUID})\.parquet"
+)
 _AS_A_WHOLE = "Give that folder as SOURCE, so that the table is read by its log."
 _EXPORT = "Export the table to plain Parquet with an engine that reads its log, and migrate that."
 
@@ -42,7 +44,7 @@ class DeltaFolderError(TableFormatError):
 
 
 class IcebergFolderError(TableFormatError):
-    """The same for an Iceberg table."""
+    """The folder is an Iceberg table, which is read by its log and only as a dataset of its own."""
 
 
 def _refusal(place: Location, kind: str, remedy: str = _EXPORT) -> TableFormatError:
@@ -56,8 +58,7 @@ def _refusal(place: Location, kind: str, remedy: str = _EXPORT) -> TableFormatEr
 
 def problem_in(folder: Location, listing: Listing) -> TableFormatError | None:
     """The refusal for a folder whose listing shows a table format."""
-    kind = _kind_by_folders(folder, listing.folders) if listing.folders else None
-    if kind:
+    if kind := _kind_by_folders(folder, listing.folders):
         return _refusal(folder, kind)
     return problem_with_files(folder, (entry.path for entry in listing.files))
 
@@ -92,8 +93,9 @@ def problem_around(folder: Location) -> TableFormatError | None:
 
 def _kind_by_folders(folder: Location, subfolders: list[str]) -> str | None:
     # A table can have the logs of several formats. The others are copies, which may lag behind.
-    for name in sorted(_LOG_FOLDERS.keys() & subfolders):
-        return _LOG_FOLDERS[name]
+    for name, kind in _LOG_FOLDERS.items():
+        if name in subfolders:
+            return kind
     if "_delta_log" in subfolders:
         return _DELTA
     for name in subfolders:
@@ -120,7 +122,9 @@ def format_of(dataset: Dataset) -> TableFormat | None:
 def iceberg_write(name: str) -> str | None:
     """The id of the write that made a file, if the file is named as Iceberg names its data."""
     match = _ICEBERG_FILE.fullmatch(name)
-    return (match[1] or match[2]) if match else None
+    if not match:
+        return None
+    return match["write"] or match["query"]
 
 
 def orphaned_iceberg(place: Location) -> TableFormatError:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from mapflat.errors import RefusedError
 from mapflat.sources.folder import commits, files, names, table_formats
@@ -14,7 +15,10 @@ _PARQUET_MAGIC = (b"PAR1", b"PARE")
 
 
 def join(folder: str, name: str) -> str:
-    return f"{folder}/{name}" if folder and name else folder or name
+    """Two relative paths as one. Either may be empty."""
+    if folder and name:
+        return f"{folder}/{name}"
+    return folder or name
 
 
 def broken_link(link: Location) -> RefusedError:
@@ -29,7 +33,23 @@ def names_partition(name: str) -> bool:
     return files.is_partition(name) or names.is_value_folder(name)
 
 
-class Folder:
+@dataclass(frozen=True)
+class Subfolder:
+    """A folder that its parent's listing names, and that may not be listed itself yet."""
+
+    parent: ListedFolder
+    name: str
+
+    @property
+    def path(self) -> str:
+        return join(self.parent.path, self.name)
+
+    def listed(self) -> ListedFolder:
+        (folder,) = self.parent.children([self.name])
+        return folder
+
+
+class ListedFolder:
     """A folder as listed, with its files sorted into data and the rest."""
 
     def __init__(self, location: Location, path: str, listing: Listing | None = None) -> None:
@@ -42,14 +62,14 @@ class Folder:
         # Why nothing at or below this folder can be read as plain files.
         self.problem: RefusedError | None = None
         self.listing = Listing([], [])
-        self._children: dict[str, Folder] = {}
+        self._children: dict[str, ListedFolder] = {}
         # The listings of the folders below, by path, once a single walk has given them all.
         self._walked: dict[str, Listing] | None = None
         try:
             self.listing = listing or location.listing()
             self.problem = table_formats.problem_in(location, self.listing)
             if not self.problem:
-                self._sort_out()
+                self._classify_entries()
         except RefusedError as error:
             self.problem = error
         except OSError as error:
@@ -64,6 +84,7 @@ class Folder:
 
     @property
     def is_output(self) -> bool:
+        """Whether this is a DEST that lies inside SOURCE."""
         return bool(self.path) and files.STATE_FOLDER in self.listing.folders
 
     @property
@@ -71,35 +92,43 @@ class Folder:
         """The file, such as `_SUCCESS`, by which a writer marked this folder as one table."""
         return min((name for name, _ in self.skipped if files.is_marker(name)), default=None)
 
-    def children(self, wanted: Sequence[str]) -> list[Folder]:
+    def children(self, wanted: Sequence[str]) -> list[ListedFolder]:
         """These subfolders, listed side by side."""
         missing = [name for name in wanted if name not in self._children]
         if missing and self._walked is None and self._is_worth_walking():
             self._walked = _listings(self.path, self.location.walk())
-        listed = self.location.concurrently if self._walked is None else map
-        self._children.update(zip(missing, listed(self._child, missing), strict=True))
+        if self._walked is None and len(missing) > 1:
+            children = self.location.concurrently(self._child, missing)
+        else:
+            children = map(self._child, missing)
+        self._children.update(zip(missing, children, strict=True))
         return [self._children[name] for name in wanted]
+
+    def forget_child(self, name: str) -> None:
+        """Free the listings of a subfolder that the scan has left."""
+        del self._children[name]
 
     def _is_worth_walking(self) -> bool:
         """Partitions are all needed at once, whereas a lake's datasets are taken one by one."""
         if not self.location.walks_in_pages:
             return False
-        return 2 * sum(map(names_partition, self.subfolders)) > len(self.subfolders)
+        partitions = sum(map(names_partition, self.subfolders))
+        return partitions > len(self.subfolders) / 2
 
-    def _child(self, name: str) -> Folder:
+    def _child(self, name: str) -> ListedFolder:
         location = self.location / name
         path = join(self.path, name)
         if name in self.listing.broken_links or name in self.listing.circular_links:
-            child = Folder(location, path, Listing([], []))
+            child = ListedFolder(location, path, Listing([], []))
             child.problem = broken_link(location)
         elif self._walked is None:
-            child = Folder(location, path)
+            child = ListedFolder(location, path)
         else:
-            child = Folder(location, path, self._walked.get(path, Listing([], [])))
+            child = ListedFolder(location, path, self._walked.get(path, Listing([], [])))
             child._walked = self._walked
         return child
 
-    def _sort_out(self) -> None:
+    def _classify_entries(self) -> None:
         listing = self.listing
         for name in listing.folders:
             if files.is_hidden_folder(name):
@@ -107,7 +136,8 @@ class Folder:
             else:
                 self.subfolders.append(name)
         # A partition that cannot be reached must not look like one that has expired.
-        unreachable = list(filter(names_partition, listing.broken_links + listing.circular_links))
+        bad_links = listing.broken_links + listing.circular_links
+        unreachable = [name for name in bad_links if names_partition(name)]
         self.subfolders += unreachable
         dead = commits.dead_files(self.location, listing)
         for entry in listing.files:
@@ -121,6 +151,7 @@ class Folder:
                 self.data_files.append(entry)
 
     def _why_not_data(self, entry: Entry) -> str | None:
+        """The reason to skip a file, by its name or else its first bytes. None for a part."""
         name = entry.path
         if files.is_hidden_data_file(name):
             return "hidden file"
@@ -153,17 +184,22 @@ def _listings(top: str, walked: list[Entry]) -> dict[str, Listing]:
     """The listing of each folder below `top`, given every file below it."""
     listings: dict[str, Listing] = defaultdict(lambda: Listing([], []))
     for entry in walked:
-        # What lies behind a doubled slash is shown with it, as in the store's own listing.
-        reachable, doubled, rest = f"/{entry.path}".partition("//")
-        if doubled:
-            folder, name = reachable[1:], f"/{rest}"
-        else:
-            folder, _, name = entry.path.rpartition("/")
+        folder, name = _folder_and_name(entry.path)
         path = join(top, folder)
         is_new = path not in listings
         listings[path].files.append(Entry(name, entry.size, entry.stamp, entry.modified))
+        # A new folder is entered in its parent, and so on up to one that is known.
         while is_new and path != top:
             path, _, subfolder = path.rpartition("/")
             is_new = path not in listings
             listings[path].folders.append(subfolder)
     return dict(listings)
+
+
+def _folder_and_name(path: str) -> tuple[str, str]:
+    """What lies behind a doubled slash is all one name, as in the store's own listing."""
+    reachable, doubled_slash, rest = f"/{path}".partition("//")
+    if doubled_slash:
+        return reachable.removeprefix("/"), f"/{rest}"
+    folder, _, name = path.rpartition("/")
+    return folder, name
