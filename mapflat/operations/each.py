@@ -2,26 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
+from itertools import chain
 from typing import TypeVar
 
 from mapflat.config import Config
 from mapflat.execution.capacity import Capacity, capacity_for
 from mapflat.execution.runner import Progress, Runner, ignore_progress, open_runner
+from mapflat.execution.shared_runner import SharedRunner
+from mapflat.sources.dataset_list import DatasetList
 from mapflat.sources.snapshot import Dataset
 from mapflat.storage.retries import until
 
 T = TypeVar("T")
-# Gives a failure as its result. On a worker it may raise instead, to be run again from here.
+# Gives a failure as its result. On a worker it may raise instead, for the coordinator to repeat it.
 Action = Callable[[Dataset, Runner], T]
 # Is told how many datasets are done, and how many there are.
 Progressed = Callable[[int, int], None]
 
 _SMALL_SIZE = 4 << 20
 _SMALL_PARTS = 32
+
+# On an object store a small dataset waits for some forty requests in a row, and computes for the
+# time of a few. So a worker has several under way, of which one at a time runs a stage's task.
+_MOST_OVERLAPPED = 8
+# What is allowed for one between its tasks: its footers, its converted piece and its records.
+_MEMORY_WHILE_WAITING = 8 * _SMALL_SIZE
+# A batch's first and last datasets overlap with fewer others, and its results come only at its end.
+_ROUNDS_PER_BATCH = 4
 
 
 def is_small(dataset: Dataset, bytes_to_read: int | None = None) -> bool:
@@ -40,49 +52,114 @@ def runner_for(
     report: Callable[[Progress], None] = ignore_progress,
 ) -> AbstractContextManager[Runner]:
     """The caller's executor, or workers of our own if there is enough for them to do."""
-    needs_workers = large or len(small) > 1 or (small and config.scheduler)
+    has_work_for_cluster = bool(small and config.scheduler)
+    needs_workers = bool(large) or len(small) > 1 or has_work_for_cluster
     if executor or not needs_workers:
         return nullcontext(Runner(executor, capacity_for(config), report))
     return open_runner(config, report, in_process=in_process)
 
 
 def run_each(
-    action: Action[T], small: Sequence[Dataset], large: Sequence[Dataset], runner: Runner
-) -> Iterator[tuple[Dataset, T]]:
-    """Each dataset with its result, as they end."""
-    if runner.executor is None or len(small) + len(large) == 1:
-        for dataset in (*small, *large):
-            yield dataset, action(dataset, runner)
-        return
+    action: Action[T],
+    small: Sequence[Dataset],
+    large: Sequence[Dataset],
+    runner: Runner,
+    *,
+    overlap: bool = False,
+) -> Iterator[tuple[str, T]]:
+    """Each dataset's name with its result, as they end.
 
-    from_here = list(large)
-    for dataset, future in runner.each(partial(_on_worker, action, runner.capacity), small):
-        if future.cancelled() or future.exception():
-            # It was locked, or its worker died. From here it can wait, and a failure is a result.
-            from_here.append(dataset)
-        else:
-            yield dataset, future.result()
+    With `overlap`, each worker has several small datasets under way. That suits an action that
+    waits for a store, and that does all that takes much memory in `Runner.map`.
+    """
+    overlapped = _overlapped_count(runner.capacity) if overlap and len(small) > 1 else 1
+    if runner.executor is None and overlapped > 1:
+        yield from _in_threads(action, small, SharedRunner.of(runner), overlapped)
+        yield from _one_by_one(action, large, runner)
+    elif runner.executor is None or len(small) + len(large) == 1:
+        yield from _one_by_one(action, chain(small, large), runner)
+    else:
+        coordinated_here = DatasetList(large)
+        on_worker = partial(_run_batch, action, runner.capacity, overlapped)
+        for batch, future in runner.each(on_worker, _batches(small, runner.capacity, overlapped)):
+            has_results = not future.cancelled() and not future.exception()
+            results = future.result() if has_results else {}
+            yield from results.items()
+            for dataset in batch:
+                # It was locked, or its worker died. Here it can wait, and a failure is a result.
+                if dataset.name not in results:
+                    coordinated_here.append(dataset)
+        # Several at once, so that one's serial steps leave no worker idle.
+        threads = max(2, runner.capacity.workers // 2)
+        yield from _in_threads(action, coordinated_here, runner, threads)
 
-    coordinate = until(runner.stopping, action)
-    # Several at once, so that one's serial steps leave no worker idle.
-    with ThreadPoolExecutor(max(2, runner.capacity.workers // 2)) as coordinators:
+
+def _overlapped_count(capacity: Capacity) -> int:
+    """How many small datasets one worker's memory allows to be under way."""
+    affordable = capacity.unit_memory // _MEMORY_WHILE_WAITING
+    return max(1, min(affordable, _MOST_OVERLAPPED))
+
+
+def _batches(
+    datasets: Sequence[Dataset], capacity: Capacity, overlapped: int
+) -> Iterator[list[Dataset]]:
+    """The datasets of each worker's task. They are sized so that the workers end together."""
+    size = 1
+    if overlapped > 1:
+        per_worker = math.ceil(len(datasets) / capacity.workers)
+        batches_per_worker = math.ceil(per_worker / (_ROUNDS_PER_BATCH * overlapped))
+        size = math.ceil(per_worker / batches_per_worker)
+    for start in range(0, len(datasets), size):
+        yield list(datasets[start : start + size])
+
+
+def _run_batch(
+    action: Action[T], capacity: Capacity, overlapped: int, batch: list[Dataset]
+) -> dict[str, T]:
+    """A worker's task. Gives the results by name, and none for a dataset whose action raised."""
+    results: dict[str, T] = {}
+
+    def attempt(dataset: Dataset, runner: Runner) -> None:
+        with suppress(Exception):  # the coordinator repeats it, and reports what goes wrong
+            results[dataset.name] = action(dataset, runner)
+
+    runner = Runner(None, capacity, is_worker=True)
+    if len(batch) == 1:
+        attempt(batch[0], runner)
+    else:
+        list(_in_threads(attempt, batch, SharedRunner.of(runner), overlapped))
+    return results
+
+
+def _one_by_one(
+    action: Action[T], datasets: Iterable[Dataset], runner: Runner
+) -> Iterator[tuple[str, T]]:
+    for dataset in datasets:
+        yield dataset.name, action(dataset, runner)
+
+
+def _in_threads(
+    action: Action[T], datasets: Sequence[Dataset], runner: Runner, threads: int
+) -> Iterator[tuple[str, T]]:
+    def run_one(position: int) -> tuple[str, T]:
+        dataset = datasets[position]  # only now, since it may have to be read into memory
+        return dataset.name, action(dataset, runner)
+
+    stoppable = until(runner.stopping, run_one)
+    with ThreadPoolExecutor(threads) as pool:
         try:
-            futures = {coordinators.submit(coordinate, each, runner): each for each in from_here}
+            futures = [pool.submit(stoppable, position) for position in range(len(datasets))]
             for future in as_completed(futures):
-                yield futures[future], future.result()
+                yield future.result()
         except BaseException:
             runner.stopping.set()
-            coordinators.shutdown(cancel_futures=True)
+            pool.shutdown(cancel_futures=True)
             raise
-
-
-def _on_worker(action: Action[T], capacity: Capacity, dataset: Dataset) -> T:
-    return action(dataset, Runner(None, capacity, is_worker=True))
 
 
 def for_each(
     action: Action[T],
-    datasets: Sequence[Dataset],
+    datasets: Iterable[Dataset],
     config: Config,
     *,
     in_process: bool,
@@ -93,18 +170,23 @@ def for_each(
     finished: Callable[[T], None] | None = None,
 ) -> list[T]:
     """The results in the order of the datasets. Without `reads_all`, only a sample is read."""
-    small: list[Dataset] = []
-    large: list[Dataset] = []
+    small = DatasetList()
+    large = DatasetList()
+    names = []
     for dataset in datasets:
-        (small if is_small(dataset, None if reads_all else 0) else large).append(dataset)
+        names.append(dataset.name)
+        if is_small(dataset, dataset.size if reads_all else 0):
+            small.append(dataset)
+        else:
+            large.append(dataset)
     results: dict[str, T] = {}
     with runner_for(
         small, large, config, in_process=in_process, executor=executor, report=report
     ) as runner:
-        for dataset, result in run_each(action, small, large, runner):
+        for name, result in run_each(action, small, large, runner):
             if progress:
-                progress(len(results), len(datasets))
+                progress(len(results), len(names))
             if finished:
                 finished(result)
-            results[dataset.name] = result
-    return [results[dataset.name] for dataset in datasets]
+            results[name] = result
+    return [results[name] for name in names]

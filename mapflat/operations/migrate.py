@@ -1,4 +1,7 @@
-"""Migrating every dataset under a source."""
+"""Migrating every dataset under a source.
+
+This module only sorts the datasets and hands them out. `pipeline/run.py` does all the writing.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +9,8 @@ import os
 import time
 from collections.abc import Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Literal
 
 from mapflat.config import ConfigLike
 from mapflat.destinations.pruning import is_due_by_age
@@ -17,6 +21,7 @@ from mapflat.ledger.records import new_id
 from mapflat.ledger.store import key_of
 from mapflat.operations.each import is_small, run_each, runner_for
 from mapflat.outcome import Outcome, Status, explain
+from mapflat.sources.dataset_list import DatasetList
 from mapflat.sources.folder.files import STATE_FOLDER
 from mapflat.sources.snapshot import Dataset, Skipped
 from mapflat.storage import LocalLocation, Location
@@ -68,7 +73,7 @@ def migrate(
 
 def migrate_datasets(
     workspace: Workspace,
-    datasets: list[Dataset],
+    datasets: Sequence[Dataset],
     *,
     run_id: str,
     listed: float,
@@ -79,67 +84,87 @@ def migrate_datasets(
 ) -> list[Outcome]:
     """The outcomes of migrating these datasets, which were listed at the time `listed`."""
     observer = observer or Observer()
-    outcomes, small, large = _triage(workspace, datasets, force=force)
-    if small or large:
+    triage = _triage(workspace, datasets, force=force)
+    has_work = bool(triage.small or triage.large)
+    if has_work:
         import mapflat.pipeline.run  # noqa: F401 - imported once, before the workers fork
     # Workers start before the observer can start a thread, which would rule out forking.
     with runner_for(
-        small,
-        large,
+        triage.small,
+        triage.large,
         workspace.config,
         in_process=workspace.in_process,
         executor=executor,
         report=observer.progressed,
     ) as runner:
-        shared = _shared_folders(workspace, runner) if small or large else ()
         has_own_workers = bool(runner.executor) and not executor and not workspace.config.scheduler
-        run = _Run(workspace, run_id, force, listed, shared, has_own_workers)
+        run = _MigrateRun(
+            workspace=workspace,
+            id=run_id,
+            force=force,
+            listed=listed,
+            shared_folders=_shared_folders(workspace, runner) if has_work else (),
+            has_own_workers=has_own_workers,
+        )
         observer.started(datasets, skipped)
-        for outcome in outcomes.values():
+        outcomes = {}
+        for outcome in triage.unchanged:
+            outcomes[outcome.name] = outcome
             observer.finished(outcome)
-        for dataset, outcome in run_each(run.migrate, small, large, runner):
-            outcomes[dataset.name] = outcome
+        places = (workspace.source, workspace.store.dest, workspace.store.root)
+        overlap = any(place.is_object_store for place in places)
+        results = run_each(run.migrate, triage.small, triage.large, runner, overlap=overlap)
+        for name, outcome in results:
+            outcomes[name] = outcome
             observer.finished(outcome)
-        if has_own_workers and small:
+        if has_own_workers and triage.small:
             workspace.store.dest.flush()
             workspace.store.root.flush()
-    return [outcomes[dataset.name] for dataset in datasets]
+    return [outcomes[name] for name in triage.names]
 
 
 def is_small_migration(assessment: Assessment) -> bool:
-    """Any run may have to write all of the published files again."""
+    """Whether a run is one worker's task, even if it has to write all published files again."""
     version = assessment.state.current
-    published = version.figures.output_bytes if version else 0
-    return is_small(assessment.dataset, max(assessment.dataset.size, published))
+    published_size = version.figures.output_bytes if version else 0
+    return is_small(assessment.dataset, max(assessment.dataset.size, published_size))
 
 
-def _triage(
-    workspace: Workspace, datasets: list[Dataset], *, force: bool
-) -> tuple[dict[str, Outcome], list[Dataset], list[Dataset]]:
-    """The outcomes of those that need nothing, found without a lock; the small; and the large."""
-    untidy = workspace.store.keys_with_staging()
+@dataclass(frozen=True)
+class _Triage:
+    """The datasets by the run that they need, as far as that can be told without their locks."""
 
-    def assess(dataset: Dataset) -> Outcome | bool:
-        """An outcome, or else whether the dataset's run is a small one."""
+    names: list[str] = field(default_factory=list)  # of all, in their order
+    unchanged: list[Outcome] = field(default_factory=list)
+    small: DatasetList = field(default_factory=DatasetList)
+    large: DatasetList = field(default_factory=DatasetList)
+
+
+def _triage(workspace: Workspace, datasets: Sequence[Dataset], *, force: bool) -> _Triage:
+    keys_with_staging = workspace.store.keys_with_staging()
+
+    def need_of(dataset: Dataset) -> Outcome | Literal["small", "large"]:
+        """The outcome of a dataset that needs no run, or else the size of its run."""
+        must_run = force or key_of(dataset.name) in keys_with_staging
         try:
             assessment = workspace.assess(dataset, read_files=False)
-            if not force and key_of(dataset.name) not in untidy and needs_no_run(assessment):
+            if not must_run and needs_no_run(assessment):
                 return Outcome.of_unchanged(assessment.state, dataset)
         except (MapflatError, OSError):  # its own migration will report this
-            return is_small(dataset)
-        return is_small_migration(assessment)
+            return "small" if is_small(dataset) else "large"
+        return "small" if is_small_migration(assessment) else "large"
 
-    outcomes: dict[str, Outcome] = {}
-    small: list[Dataset] = []
-    large: list[Dataset] = []
-    for dataset, verdict in zip(
-        datasets, workspace.store.root.concurrently(assess, datasets), strict=True
-    ):
-        if isinstance(verdict, Outcome):
-            outcomes[dataset.name] = verdict
+    triage = _Triage()
+    needs = workspace.store.root.concurrently(need_of, datasets)
+    for dataset, need in zip(datasets, needs, strict=True):
+        triage.names.append(dataset.name)
+        if isinstance(need, Outcome):
+            triage.unchanged.append(need)
+        elif need == "small":
+            triage.small.append(dataset)
         else:
-            (small if verdict else large).append(dataset)
-    return outcomes, small, large
+            triage.large.append(dataset)
+    return triage
 
 
 def needs_no_run(assessment: Assessment) -> bool:
@@ -152,22 +177,25 @@ def needs_no_run(assessment: Assessment) -> bool:
     return is_on_record and not has_moved and not is_due_by_age(state, assessment.settings)
 
 
-def _shared_folders(workspace: Workspace, runner: Runner) -> tuple[Location, ...]:
+def _shared_folders(workspace: Workspace, runner: Runner) -> Sequence[Location]:
     """The local folders that a cluster's workers must see, or they would use disks of their own."""
     if not workspace.config.scheduler:
         return ()
     store = workspace.store
-    written = [p for p in (store.dest / STATE_FOLDER, store.root) if isinstance(p, LocalLocation)]
-    for folder in written:
-        os.makedirs(folder.path, exist_ok=True)
-    places = (workspace.source, *written)
+    folders: list[Location] = []
     # A source that has been deleted is not there for anyone.
-    folders = tuple(p for p in places if isinstance(p, LocalLocation) and os.path.exists(p.path))
-    list(runner.map(_require_visible, [folders] if folders else []))
+    if isinstance(workspace.source, LocalLocation) and os.path.exists(workspace.source.path):
+        folders.append(workspace.source)
+    for folder in (store.dest / STATE_FOLDER, store.root):
+        if isinstance(folder, LocalLocation):
+            os.makedirs(folder.path, exist_ok=True)
+            folders.append(folder)
+    if folders:
+        list(runner.map(_require_visible, [folders]))
     return folders
 
 
-def _require_visible(places: tuple[Location, ...]) -> None:
+def _require_visible(places: Sequence[Location]) -> None:
     for place in places:
         if not os.path.exists(place.path):
             raise UsageError(
@@ -176,13 +204,15 @@ def _require_visible(places: tuple[Location, ...]) -> None:
             )
 
 
-@dataclass(frozen=True)
-class _Run:
+@dataclass(frozen=True, kw_only=True)
+class _MigrateRun:
+    """What one call of `migrate` sends to a worker with each dataset."""
+
     workspace: Workspace
     id: str
     force: bool
-    listed: float
-    shared: tuple[Location, ...]
+    listed: float  # the time of the listing
+    shared_folders: Sequence[Location]
     # If so, they are on this machine, and one flush here serves for all their files.
     has_own_workers: bool
 
@@ -200,11 +230,15 @@ class _Run:
         from mapflat.pipeline.run import open_migration  # an unchanged lake needs no pyarrow
 
         if runner.is_worker:
-            _require_visible(self.shared)
+            _require_visible(self.shared_folders)
         if time.time() - self.listed > self.workspace.config.tuning.listing_lifetime_seconds:
             dataset = self.workspace.find(dataset.name) or dataset
         flush = not (runner.is_worker and self.has_own_workers)
         with open_migration(
             self.workspace, dataset, runner, run_id=self.id, force=self.force, flush=flush
         ) as migration:
+            version = migration.state.current
+            if version and version.run_id == self.id and not migration.assessment.why_due:
+                # A worker published it, and died before it had reported its whole batch.
+                return Outcome.of_published(migration.state, migration.loss)
             return migration.run()

@@ -71,8 +71,14 @@ class Sabotaged(Executor):
         self.pool, self.name = pool, name
 
     def submit(self, fn, task):
-        name = task.source.name if isinstance(task, PieceTask) else getattr(task, "name", "")
-        return self.pool.submit(*([tasks.die_always] if name == self.name else [fn, task]))
+        names = []
+        if isinstance(task, PieceTask):
+            names = [task.source.name]
+        elif isinstance(task, list):  # small datasets, each from start to finish
+            names = [dataset.name for dataset in task]
+        if self.name in names:
+            return self.pool.submit(tasks.die_always)
+        return self.pool.submit(fn, task)
 
 
 def test_a_dataset_that_kills_its_workers_does_not_stop_the_others(lake, pool):
