@@ -22,19 +22,20 @@ from mapflat.parquet.wire import Physical
 _BYTES_KINDS = (*TEXT_KINDS, "binary")
 
 
-def cast(values: Vector, own: Node, target: Node, place: Place) -> Vector:
-    """Values of the type `own` as values of the leaf `target`, or a refusal if one would change."""
-    if own.kind == "leaf" and own.scalar == target.scalar:
+def cast(values: Vector, source: Node, target: Node, place: Place) -> Vector:
+    """Values of `source` as values of the leaf `target`, or a refusal if one would change."""
+    if source.kind == "leaf" and source.scalar == target.scalar:
         return values
-    present = vec.without_nulls(values, own)[1]
+    _, present = vec.without_nulls(values, source)
     if not present.length:
         return vec.nulls(target, values.length)
     try:
-        converted = _converted(present, own, target)
+        converted = _converted(present, source, target)
     except ValueError:
-        fallback = "binary" if own.scalar.kind == "binary" else "string"
+        fallback = "binary" if source.scalar.kind == "binary" else "string"
         raise RefusedError(
-            f"column {dotted(place)!r} has a {own} value that cannot be cast to {target} and back",
+            f"column {dotted(place)!r} has a {source} value "
+            f"that cannot be cast to {target} and back",
             f'Change its rule to cast = "{fallback}".',
         ) from None
     return vec.spread(converted, target, values.valid)
@@ -42,8 +43,10 @@ def cast(values: Vector, own: Node, target: Node, place: Place) -> Vector:
 
 def own_field(node: Node, own_types: Mapping[Place, Node], place: Place) -> Node:
     """A unified field with the types that a part had, by place, before they were cast."""
-    if own := own_types.get(place):
-        node = replace(own, name=node.name, required=node.required, field_id=node.field_id)
+    if place in own_types:
+        node = replace(
+            own_types[place], name=node.name, required=node.required, field_id=node.field_id
+        )
     children = (own_field(child, own_types, (*place, child.name)) for child in node.children)
     return replace(node, children=tuple(children))
 
@@ -52,9 +55,9 @@ def own_values(
     values: Vector, node: Node, own_types: Mapping[Place, Node], place: Place, json: JsonReader
 ) -> Vector:
     """Values of `node` as values of `own_field(node, own_types, place)`."""
-    if own := own_types.get(place):
-        values = _uncast(values, node, own, json)
-        node = own
+    if place in own_types:
+        values = _uncast(values, node, own_types[place], json)
+        node = own_types[place]
     children = (
         own_values(below, child, own_types, (*place, child.name), json)
         for below, child in zip(values.children, node.children, strict=True)
@@ -62,30 +65,31 @@ def own_values(
     return replace(values, children=tuple(children))
 
 
-def _uncast(values: Vector, target: Node, own: Node, json: JsonReader) -> Vector:
-    """The values of the type `own` that `cast` made `values` of."""
-    present = vec.without_nulls(values, target)[1]
+def _uncast(values: Vector, target: Node, source: Node, json: JsonReader) -> Vector:
+    """The values of the type `source` that `cast` made `values` of."""
+    _, present = vec.without_nulls(values, target)
     if not present.length:
-        return vec.nulls(own, values.length)
-    return vec.spread(_from_text(_to_text(present, target), own, json), own, values.valid)
+        return vec.nulls(source, values.length)
+    texts = _to_text(present, target)
+    return vec.spread(_from_text(texts, source, json), source, values.valid)
 
 
-def _converted(values: Vector, own: Node, target: Node) -> Vector:
-    """Raises ValueError for a value that would not come back."""
-    if own.scalar.kind == "float" and target.scalar.kind == "int":
-        floats = as_numbers(values.data, own.scalar).astype(np.float64)
+def _converted(values: Vector, source: Node, target: Node) -> Vector:
+    """Values without nulls as `target`. Raises ValueError for one that would not come back."""
+    if source.scalar.kind == "float" and target.scalar.kind == "int":
+        floats = as_numbers(values.data, source.scalar).astype(np.float64)
         is_whole = (floats == np.trunc(floats)) & (np.abs(floats) < 2.0**63)
         is_negative_zero = (floats == 0) & np.signbit(floats)
         if not is_whole.all() or is_negative_zero.any():
             raise ValueError
         return vec.fixed(floats.astype(np.int64))
-    texts = _to_text(values, own)
+    texts = _to_text(values, source)
     if target.scalar.kind == "int":
         numbers = literals.from_text(texts, target.scalar)
         if not literals.to_text(numbers, target.scalar).equals(texts):  # such as "007"
             raise ValueError
         return numbers
-    if own.scalar.kind == "binary" and target.scalar.kind == "string":
+    if source.scalar.kind == "binary" and target.scalar.kind == "string":
         texts.view(pa.large_string()).validate(full=True)
     return vec.pooled(texts)
 
@@ -108,4 +112,5 @@ def _from_text(texts: pa.LargeBinaryArray, node: Node, json: JsonReader) -> Vect
         return literals.from_text(texts, node.scalar)
     if node.scalar.physical == Physical.BYTE_ARRAY:
         return vec.pooled(texts)
-    return vec.fixed(vec.string_parts(texts)[1].view(vec.dtype_of(node.scalar)))
+    _, content = vec.string_parts(texts)
+    return vec.fixed(content.view(vec.dtype_of(node.scalar)))

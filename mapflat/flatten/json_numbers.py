@@ -48,16 +48,20 @@ def paths_to_promote(seen: Numbers, published: Numbers) -> frozenset[Path]:
     floats = seen.floats | published.floats
     integers = seen.unpromoted | seen.promoted | published.unpromoted
     published_apart = published.floats & published.unpromoted
-    return frozenset((floats & integers) - seen.too_large - published_apart | published.promoted)
+    promotable = (floats & integers) - seen.too_large - published_apart
+    return frozenset(promotable | published.promoted)
 
 
 def tags_of(union: Node) -> tuple[int, int] | None:
     """The positions of the choices for integers and floats, if the union has them."""
     names = [choice.name for choice in union.children]
-    return (names.index(INT), names.index(FLOAT)) if INT in names else None
+    if INT not in names:
+        return None
+    return names.index(INT), names.index(FLOAT)
 
 
 def fit_a_double(integers: Array) -> Mask:
+    """Which integers a double holds exactly, as it does all those nearer to zero."""
     return (integers >= -LARGEST_EXACT) & (integers <= LARGEST_EXACT)
 
 

@@ -231,6 +231,8 @@ def _simple_values(objects: SimpleObjects, node: Node) -> Vector | None:
     count = np.count_nonzero(is_present)
     if node.scalar.kind in TEXT_KINDS and len(objects.strings.starts) == count:
         return vec.spread(objects.unquoted_strings(), node, valid)
+    if node.scalar.kind == "float" and len(objects.floats) == count:
+        return vec.spread(literals.from_text(objects.floats, node.scalar), node, valid)
     if node.scalar.kind == "int" and len(objects.integers) == count:
         integers = objects.integers.astype(vec.dtype_of(node.scalar), copy=False)
         if np.array_equal(integers, objects.integers):

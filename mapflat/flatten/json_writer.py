@@ -153,9 +153,10 @@ def _escaped(leaf: Vector, scalar: Scalar) -> pa.Array:
     if scalar.kind not in TEXT_KINDS:
         return texts
     _, content = vec.string_parts(literals.as_utf8(texts))
-    is_special = (content < 0x20) | (content == ord('"')) | (content == ord("\\"))
-    if not is_special.any():
+    has_controls = content.min(initial=0x20) < 0x20
+    if not (has_controls or (content == ord('"')).any() or (content == ord("\\")).any()):
         return texts
+    is_special = (content < 0x20) | (content == ord('"')) | (content == ord("\\"))
     # Backslashes sort last and so go first, before the other escapes add their own.
     for byte in reversed(np.unique(content[is_special]).tolist()):
         escape = json.dumps(chr(byte))[1:-1]

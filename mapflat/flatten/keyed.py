@@ -26,6 +26,7 @@ WHOLE_LIST = "list"
 DEFAULT_KEY_FIELD = "key"
 
 _KEY_KINDS = (*TEXT_KINDS, "int", "uint", "binary")
+_OTHER_KEYS = "the order of a list names other keys than its columns hold"
 
 
 def can_be_keyed(node: Node, key_field: str) -> bool:
@@ -69,7 +70,8 @@ def to_keyed(lists: Vector, node: Node) -> Vector:
     """Values of `node.entry_list` as values of `node`."""
     entry_list = node.entry_list
     position = key_position(entry_list.item, node.key_field)
-    has_key = vec.both(lists.children[0].valid, lists.children[0].children[position].valid)
+    (entries,) = lists.children
+    has_key = vec.both(entries.valid, entries.children[position].valid)
     whole_lists = vec.nulls(entry_list, lists.length)
     if has_key is not None and not has_key.all():
         lacks_a_key = np.zeros(lists.length, np.bool_)
@@ -93,7 +95,8 @@ def from_keyed(values: Vector, node: Node) -> Vector:
     entry_list = node.entry_list
     map_node = node.children[0]
     maps, orders, whole_lists = values.children
-    rest = vec.take(maps.children[1], map_node.item, _positions_in_maps(maps, orders, map_node.key))
+    positions = _positions_in_maps(maps, orders, map_node.key)
+    rest = vec.take(maps.children[1], map_node.item, positions)
     fields = list(rest.children)
     fields.insert(key_position(entry_list.item, node.key_field), orders.children[0])
     entries = Vector(rest.length, None, vec.NOTHING, tuple(fields))
@@ -107,17 +110,19 @@ def from_keyed(values: Vector, node: Node) -> Vector:
 
 def _positions_in_maps(maps: Vector, orders: Vector, key: Node) -> Array:
     """For each key in `orders`, the position of its entry. Those of one key are still in order."""
+    if not np.array_equal(maps.data, orders.data):
+        raise damaged(_OTHER_KEYS)
     count = int(orders.data[-1])
-    if np.array_equal(maps.data, orders.data):
-        both = vec.concat([maps.children[0], orders.children[0]], key)
-        codes, distinct = literals.distinct_keys(both, key.scalar)
-        row_starts = vec.owners(orders.data).astype(np.int64) * distinct.length
-        in_maps = row_starts + codes[:count]
-        in_orders = row_starts + codes[count:]
-        sorting_maps = np.argsort(in_maps, kind="stable")
-        sorting_orders = np.argsort(in_orders, kind="stable")
-        if np.array_equal(in_maps[sorting_maps], in_orders[sorting_orders]):
-            positions = np.empty(count, np.intp)
-            positions[sorting_orders] = sorting_maps
-            return positions
-    raise damaged("the order of a list names other keys than its columns hold")
+    all_keys = vec.concat([maps.children[0], orders.children[0]], key)
+    codes, distinct = literals.distinct_keys(all_keys, key.scalar)
+    # One number for each pair of a row and a key, so that sorting lines the two sides up.
+    row_starts = vec.owners(orders.data).astype(np.int64) * distinct.length
+    in_maps = row_starts + codes[:count]
+    in_orders = row_starts + codes[count:]
+    sorting_maps = np.argsort(in_maps, kind="stable")
+    sorting_orders = np.argsort(in_orders, kind="stable")
+    if not np.array_equal(in_maps[sorting_maps], in_orders[sorting_orders]):
+        raise damaged(_OTHER_KEYS)
+    positions = np.empty(count, np.intp)
+    positions[sorting_orders] = sorting_maps
+    return positions

@@ -16,12 +16,19 @@ from mapflat.parquet.vector import Array, Vector
 from mapflat.parquet.wire import Physical
 
 _NUMBERS = ("bool", "int", "uint", "time", "float")
+# Many JSON parsers read every number as a double.
+_DIGITS_IN_A_DOUBLE = 15
 _FLOAT_WORDS = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
 
 
 def as_utf8(texts: pa.Array) -> pa.Array:
+    """Byte strings as text, or a refusal if one is not UTF-8."""
+    utf8 = texts.view(pa.large_string())
+    _, content = vec.string_parts(texts)
+    if content.max(initial=0) < 0x80:  # ASCII, which is far quicker to show
+        return utf8
     try:
-        (utf8 := texts.view(pa.large_string())).validate(full=True)
+        utf8.validate(full=True)
     except pa.ArrowInvalid:
         raise RefusedError(
             "a string that must become a name or JSON is not UTF-8",
@@ -30,20 +37,26 @@ def as_utf8(texts: pa.Array) -> pa.Array:
     return utf8
 
 
-def _is_plain_decimal(scalar: Scalar) -> bool:
+def _is_arrow_decimal(scalar: Scalar) -> bool:
     return scalar.kind == "decimal" and scalar.precision <= MAX_ARROW_PRECISION
 
 
 def is_number(scalar: Scalar) -> bool:
-    """Whether JSON holds the text bare. Parsers that use doubles keep 15 digits of a decimal."""
-    return scalar.kind in _NUMBERS or (scalar.kind == "decimal" and scalar.precision <= 15)
+    """Whether JSON holds the values' text without quotes."""
+    if scalar.kind == "decimal":
+        return scalar.precision <= _DIGITS_IN_A_DOUBLE
+    return scalar.kind in _NUMBERS
 
 
 def one_nan(data: Array, scalar: Scalar) -> Array:
     """The values with every NaN made the same, as their text would make them."""
-    if scalar.kind != "float" or not (nan := np.isnan(floats := as_numbers(data, scalar))).any():
+    if scalar.kind != "float":
         return data
-    return np.where(nan, floats.dtype.type("nan"), floats).view(data.dtype)
+    floats = as_numbers(data, scalar)
+    is_nan = np.isnan(floats)
+    if not is_nan.any():
+        return data
+    return np.where(is_nan, floats.dtype.type("nan"), floats).view(data.dtype)
 
 
 def distinct_keys(keys: Vector, scalar: Scalar) -> tuple[Array, Vector]:
@@ -66,7 +79,7 @@ def to_text(leaf: Vector, scalar: Scalar) -> pa.LargeBinaryArray:
         return _float_text(as_numbers(leaf.data, scalar))
     if scalar.kind in _NUMBERS or scalar.kind == "null":
         values = vec.arrow(as_numbers(leaf.data, scalar))
-    elif _is_plain_decimal(scalar):
+    elif _is_arrow_decimal(scalar):
         values = decimals.to_arrow(leaf, scalar)
         try:
             values.validate(full=True)
@@ -74,7 +87,7 @@ def to_text(leaf: Vector, scalar: Scalar) -> pa.LargeBinaryArray:
             raise damaged(error) from None
     elif scalar.kind in ("date", "timestamp"):
         # numpy, unlike Arrow, writes and reads any year.
-        moments = leaf.data.astype(np.int64).view(f"M8[{scalar.unit or 'D'}]")
+        moments = leaf.data.astype(np.int64).view(_datetime_type(scalar))
         iso = np.datetime_as_string(moments, timezone="UTC" if scalar.utc else "naive")
         return vec.string_array(iso.astype("S").tolist())
     else:
@@ -82,12 +95,17 @@ def to_text(leaf: Vector, scalar: Scalar) -> pa.LargeBinaryArray:
     return compute.cast(values, pa.large_string()).view(pa.large_binary())
 
 
+def _datetime_type(scalar: Scalar) -> str:
+    return f"datetime64[{scalar.unit or 'D'}]"
+
+
 def _float_text(floats: Array) -> pa.LargeBinaryArray:
-    floats = floats.astype(np.float32) if floats.itemsize == 2 else floats
+    if floats.dtype == np.float16:
+        floats = floats.astype(np.float32)
     texts = compute.cast(vec.arrow(floats), pa.large_string()).view(pa.large_binary())
     with np.errstate(invalid="ignore"):
-        whole = floats == np.trunc(floats)
-    if whole.any():  # without its point, -0.0 would be read as the integer 0
+        is_whole = floats == np.trunc(floats)
+    if is_whole.any():  # without its point, -0.0 would be read as the integer 0
         texts = compute.replace("substring_regex", texts, r"^(-?\d+)$", r"\1.0")
     if not np.isfinite(floats).all():
         for word, standard in _FLOAT_WORDS.items():
@@ -111,15 +129,15 @@ def from_text(texts: pa.LargeBinaryArray, scalar: Scalar) -> Vector:
         return vec.pooled(texts)
     utf8 = texts.view(pa.large_string())
     if scalar.kind in _NUMBERS or scalar.kind == "null":
-        kind = as_numbers(np.zeros(0, dtype), scalar).dtype
-        parsed = np.dtype(np.float32) if kind == np.float16 else kind
-        values = vec.numbers(compute.cast(utf8, pa.from_numpy_dtype(parsed)), parsed)
-        return vec.fixed(values.astype(kind, copy=False).view(dtype))
-    if _is_plain_decimal(scalar):
+        number_type = as_numbers(np.zeros(0, dtype), scalar).dtype
+        parsed_type = np.dtype(np.float32) if number_type == np.float16 else number_type
+        parsed = vec.numbers(compute.cast(utf8, pa.from_numpy_dtype(parsed_type)), parsed_type)
+        return vec.fixed(parsed.astype(number_type, copy=False).view(dtype))
+    if _is_arrow_decimal(scalar):
         return vec.fixed(decimals.from_arrow(utf8, scalar))
     if scalar.kind in ("date", "timestamp"):
         iso = [text.rstrip("Z") for text in utf8.to_pylist()]
-        return vec.fixed(np.array(iso, f"M8[{scalar.unit or 'D'}]").view(np.int64).astype(dtype))
+        return vec.fixed(np.array(iso, _datetime_type(scalar)).view(np.int64).astype(dtype))
     offsets, digits = vec.string_parts(texts)
     content = binascii.unhexlify(digits.tobytes())
     if scalar.physical == Physical.BYTE_ARRAY:
@@ -128,4 +146,5 @@ def from_text(texts: pa.LargeBinaryArray, scalar: Scalar) -> Vector:
 
 
 def keys_from_text(texts: list[str], scalar: Scalar) -> Vector:
+    """The map keys that these steps of paths name."""
     return from_text(vec.string_array([text.encode() for text in texts]), scalar)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import numpy as np
+import pyarrow as pa
 from msgspec.structs import replace
 
 from mapflat.config import Settings
@@ -22,6 +23,7 @@ class Projector:
 
     def __init__(self, tables: list[Table], settings: Settings, json: JsonReader) -> None:
         self._tables = {table.name: table for table in tables}
+        self._main_table = tables[0].name
         self._fields = {field.name: field for field in tables[0].root.children}
         self._settings = settings
         self._json = json
@@ -34,27 +36,39 @@ class Projector:
 
         `carried` has the same rows of the columns that its child table carries.
         """
-        place, field = (column.name,), self._fields[column.name]
-        if not column.name or column.name not in self._tables:
-            return [("", field, self._reshape(values, column, field, place))]
-        row, key, item, *carried_fields = self._tables[column.name].root.children
-        is_map = column.kind == "map"
-        shape = Node(column.name, column.kind, (key, item) if is_map else (item,))
-        values = self._reshape(values, column, shape, place)
-        keys = values.children[0] if is_map else vec.fixed(vec.ranks(values.data).astype(np.int32))
+        field = self._fields[column.name]
+        is_exploded = column.name != self._main_table and column.name in self._tables
+        if is_exploded:
+            return self._exploded(values, column, first_row, carried)
+        return [(self._main_table, field, self._reshape(values, column, field, (column.name,)))]
+
+    def _exploded(
+        self, values: Vector, column: Node, first_row: int, carried: Sequence[Vector]
+    ) -> list[tuple[str, Node, Vector]]:
+        """A count of items for the main table, and a row for each item in the child table."""
+        table = column.name
+        row, key, item, *carried_fields = self._tables[table].root.children
+        if column.kind == "map":
+            values = self._reshape(values, column, Node(table, "map", (key, item)), (table,))
+            keys = values.children[0]
+        else:
+            values = self._reshape(values, column, Node(table, "list", (item,)), (table,))
+            keys = vec.fixed(vec.ranks(values.data).astype(np.int32))
+
+        counts = vec.fixed(values.lengths.astype(np.int32), values.valid)
         parents = vec.owners(values.data)
-        return [
-            ("", field, vec.fixed(values.lengths.astype(np.int32), values.valid)),
-            (column.name, row, vec.fixed(parents + np.int64(first_row))),
-            (column.name, key, keys),
-            (column.name, item, values.children[-1]),
-            *(
-                (column.name, node, vec.take(own, node, parents))
-                for node, own in zip(carried_fields, carried, strict=True)
-            ),
+        fields = [
+            (self._main_table, self._fields[table], counts),
+            (table, row, vec.fixed(parents + np.int64(first_row))),
+            (table, key, keys),
+            (table, item, values.children[-1]),
         ]
+        for node, parent_values in zip(carried_fields, carried, strict=True):
+            fields.append((table, node, vec.take(parent_values, node, parents)))
+        return fields
 
     def _reshape(self, values: Vector, source: Node, target: Node, place: Place) -> Vector:
+        """Values of `source` as values of `target`, without the entries that filters leave out."""
         if not self._settings.columns and source == target:
             return values
         if target.key_field:
@@ -66,8 +80,11 @@ class Projector:
             return replace(values, children=(objects, *values.children[1:]))
         if source.kind == "map":
             values = self._filtered_map(values, source, place)
-        below = zip(values.children, source.children, target.children, strict=True)
-        children = (self._reshape(v, s, t, (*place, s.name)) for v, s, t in below)
+        children = []
+        for below, child, target_child in zip(
+            values.children, source.children, target.children, strict=True
+        ):
+            children.append(self._reshape(below, child, target_child, (*place, child.name)))
         return replace(values, children=tuple(children))
 
     def _filtered_map(self, maps: Vector, node: Node, place: Place) -> Vector:
@@ -84,7 +101,8 @@ class Projector:
         """Which keys pass the place's filters, or None if it has none. A null matches nothing."""
         name = dotted(place)
         rule = self._settings.rule(name)
-        if key.kind != "leaf" or (rule.include_keys is None and not rule.exclude_keys):
+        has_filters = rule.include_keys is not None or bool(rule.exclude_keys)
+        if key.kind != "leaf" or not has_filters:
             return None
         codes, distinct = literals.distinct_keys(keys, key.scalar)
         texts = literals.to_text(distinct, key.scalar)
@@ -98,11 +116,11 @@ class Projector:
         return kept
 
 
-def _matching(texts: object, patterns: tuple[str, ...]) -> Mask:
+def _matching(texts: pa.Array, patterns: tuple[str, ...]) -> Mask:
     """Which keys match a pattern, in which only `*` is special."""
     utf8 = literals.as_utf8(texts)
-    found = np.zeros(len(utf8), np.bool_)
+    is_match = np.zeros(len(utf8), np.bool_)
     for pattern in patterns:
         like = pattern.replace("\\", "\\\\").replace("%", "\\%").replace("_", "\\_")
-        found |= vec.matches(utf8, like.replace("*", "%"), "like")
-    return found
+        is_match |= vec.matches(utf8, like.replace("*", "%"), "like")
+    return is_match

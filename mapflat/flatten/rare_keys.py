@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from mapflat.flatten import hashing, literals
 from mapflat.flatten.paths import Path
+from mapflat.flatten.substrings import WORD, PaddedText
+from mapflat.parquet import vector as vec
 from mapflat.parquet.keys import look_like_ids
 from mapflat.parquet.types import Scalar
 from mapflat.parquet.vector import Array, Mask, Vector
 from mapflat.tuning import Tuning
+
+# Counting the keys of full buckets one by one takes about this many times as long as hashing all.
+_COST_OF_COUNTING = 8
+# The positions in this many bytes of keys stay in the processor's cache.
+_BLOCK_SIZE = 512 << 10
 
 
 class Sifted(NamedTuple):
@@ -20,13 +28,6 @@ class Sifted(NamedTuple):
 
     common: Mask
     floor: int
-
-
-def _buckets(keys: Vector, scalar: Scalar, bits: int) -> Array:
-    hashes = hashing.leaf_hashes(keys, scalar)
-    hashes *= hashing.GOLDEN
-    hashes >>= 64 - bits
-    return hashes.view(np.int64)
 
 
 def sift(
@@ -37,20 +38,49 @@ def sift(
     watched: Collection[Path],
     tuning: Tuning,
 ) -> Sifted | None:
-    """None, unless there are surely more than `limit` distinct keys.
+    """The keys that may have `frequent` entries or end a `watched` path.
 
-    Keys are counted by hash bucket, and none is more frequent than its bucket. Those that
-    may have `frequent` entries, or end a `watched` path, are common.
+    Keys are counted by hash bucket, and none is more frequent than its bucket. The result is None
+    unless there are surely more than `limit` distinct keys.
     """
     if not look_like_ids(keys, tuning):
         return None
-    bits = tuning.key_bucket_bits
-    buckets = _buckets(keys, scalar, bits)
-    counts = np.bincount(buckets, minlength=1 << bits)
-    if np.count_nonzero(counts) <= limit:
-        return None
-    common = counts >= frequent
-    if watched:
-        named = literals.keys_from_text([str(path[-1]) for path in watched], scalar)
-        common[_buckets(named, scalar, bits)] = True
-    return Sifted(common.take(buckets), int(counts[~common].max(initial=0)))
+    watched_keys = literals.keys_from_text([str(path[-1]) for path in watched], scalar)
+
+    def by_buckets(hashes_of: Callable[[Vector], Array]) -> Sifted | None:
+        buckets = _buckets(hashes_of(keys), tuning.key_bucket_bits)
+        counts = np.bincount(buckets, minlength=1 << tuning.key_bucket_bits)
+        if np.count_nonzero(counts) <= limit:
+            return None
+        is_common = counts >= frequent
+        if watched:
+            is_common[_buckets(hashes_of(watched_keys), tuning.key_bucket_bits)] = True
+        return Sifted(is_common.take(buckets), floor=int(counts[~is_common].max(initial=0)))
+
+    # Any function of a key will do, and most ids differ in their last bytes.
+    if keys.pool is not None and not keys.distinct:
+        by_ends = by_buckets(_hashes_of_ends)
+        if by_ends and np.count_nonzero(by_ends.common) * _COST_OF_COUNTING <= keys.length:
+            return by_ends
+    return by_buckets(partial(hashing.leaf_hashes, scalar=scalar))
+
+
+def _hashes_of_ends(keys: Vector) -> Array:
+    """A hash of each string's last eight bytes, in a third of the time that all of it takes."""
+    hashes = []
+    for block in vec.string_blocks(keys.strings(), _BLOCK_SIZE):
+        offsets, content = vec.string_parts(block)
+        ends = PaddedText(content).words_at(offsets[1:], -WORD).ravel()
+        missing_bytes = WORD - np.diff(offsets)
+        if missing_bytes.max(initial=0) > 0:  # the word of a short key begins in the key before
+            ends >>= (8 * missing_bytes.clip(0)).view(np.uint64)
+        ends ^= ends >> np.uint64(32)
+        hashes.append(ends)
+    return np.concatenate(hashes)
+
+
+def _buckets(hashes: Array, bits: int) -> Array:
+    """The bucket of each hash, in its place."""
+    hashes *= hashing.GOLDEN
+    hashes >>= 64 - bits
+    return hashes.view(np.int64)

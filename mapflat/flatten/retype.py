@@ -27,43 +27,44 @@ _MICROSECONDS_PER_MILLISECOND = 1000
 
 def as_stored(cells: Cells, field: Node, stored: Mapping[Scalar, Scalar]) -> tuple[Cells, Node]:
     """A flat column and its field as they are encoded, given `Table.stored`."""
-    if not stored or field.kind != "leaf" or not (scalar := stored.get(field.scalar)):
+    if not stored or field.kind != "leaf" or field.scalar not in stored:
         return cells, field
+    scalar = stored[field.scalar]
     values = _widened(cells.values, field.scalar, scalar)
     return Cells(cells.present, values), replace(field, scalar=scalar)
 
 
-def as_source(cells: Cells, own: Scalar, stored: Scalar) -> Cells:
-    """Cells that were read as `stored`, as values of `own`."""
-    if _same_bytes(own, stored):
+def as_source(cells: Cells, source: Scalar, stored: Scalar) -> Cells:
+    """Cells that were read as `stored`, as values of `source`."""
+    if _same_bytes(source, stored):
         return cells
     if not cells.values.length:
-        return Cells(cells.present, vec.nulls(Node("", scalar=own), 0))
+        return Cells(cells.present, vec.nulls(Node("", scalar=source), 0))
     try:
-        values = _narrowed(cells.values, own, stored)
+        values = _narrowed(cells.values, source, stored)
         # Narrowing alone would hide a wrong digit that it drops.
-        if _equal(_widened(values, own, stored), cells.values):
+        if _equal(_widened(values, source, stored), cells.values):
             return Cells(cells.present, values)
     except ValueError:
         pass
-    raise damaged(f"a column of {stored} holds a value that is no {own}")
+    raise damaged(f"a column of {stored} holds a value that is no {source}")
 
 
-def _same_bytes(own: Scalar, stored: Scalar) -> bool:
-    same_storage = (own.physical, own.length) == (stored.physical, stored.length)
-    return same_storage and not is_text_of(own, stored) and not stored.unit
+def _same_bytes(source: Scalar, stored: Scalar) -> bool:
+    same_storage = (source.physical, source.length) == (stored.physical, stored.length)
+    return same_storage and not is_text_of(source, stored) and not stored.unit
 
 
-def _widened(leaf: Vector, own: Scalar, stored: Scalar) -> Vector:
-    if _same_bytes(own, stored):
+def _widened(leaf: Vector, source: Scalar, stored: Scalar) -> Vector:
+    if _same_bytes(source, stored):
         return leaf
-    if is_text_of(own, stored):
-        return vec.pooled(literals.to_text(leaf, own))
+    if is_text_of(source, stored):
+        return vec.pooled(literals.to_text(leaf, source))
     if stored.unit:
         return vec.fixed(_in_microseconds(leaf.data))
     if stored.kind == "decimal":
-        return vec.fixed(decimals.convert(leaf, own, stored))
-    return vec.fixed(as_numbers(leaf.data, own).astype(vec.dtype_of(stored)))
+        return vec.fixed(decimals.convert(leaf, source, stored))
+    return vec.fixed(as_numbers(leaf.data, source).astype(vec.dtype_of(stored)))
 
 
 def _in_microseconds(milliseconds: Array) -> Array:
@@ -76,16 +77,18 @@ def _in_microseconds(milliseconds: Array) -> Array:
     return microseconds
 
 
-def _narrowed(leaf: Vector, own: Scalar, stored: Scalar) -> Vector:
-    if is_text_of(own, stored):
-        return literals.from_text(leaf.strings(), own)
+def _narrowed(leaf: Vector, source: Scalar, stored: Scalar) -> Vector:
+    if is_text_of(source, stored):
+        return literals.from_text(leaf.strings(), source)
     if stored.unit:
         return vec.fixed(leaf.data // _MICROSECONDS_PER_MILLISECOND)
-    dtype, numbers = vec.dtype_of(own), leaf.data
+    numbers = leaf.data
     if stored.kind == "decimal":
         numbers = vec.numbers(decimals.to_arrow(leaf, stored).cast(pa.uint64()), np.uint64)
+    dtype = vec.dtype_of(source)
+    number_type = as_numbers(np.zeros(0, dtype), source).dtype
     with np.errstate(all="ignore"):
-        return vec.fixed(numbers.astype(as_numbers(np.zeros(0, dtype), own).dtype).view(dtype))
+        return vec.fixed(numbers.astype(number_type).view(dtype))
 
 
 def _equal(a: Vector, b: Vector) -> bool:

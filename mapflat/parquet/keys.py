@@ -13,9 +13,12 @@ from mapflat.tuning import DEFAULT_TUNING, Tuning
 def look_like_ids(keys: Vector, tuning: Tuning = DEFAULT_TUNING) -> bool:
     """Whether there are many keys, and a run of them has thousands of distinct ones."""
     probed = tuning.keys_probed
-    if keys.length < 4 * probed or (keys.distinct and len(keys.pool or ()) < probed):
+    if keys.length < 4 * probed:
         return False
-    run = keys.with_data(keys.data[keys.length // 2 :][:probed])
+    if keys.distinct and len(keys.pool or ()) < probed:
+        return False
+    middle = keys.length // 2
+    run = keys.with_data(keys.data[middle : middle + probed])
     probe = vec.arrow(run.data.view(f"V{run.data.itemsize}")) if run.pool is None else run.strings()
     return len(compute.call("unique", probe)) > probed // 4
 
@@ -24,22 +27,21 @@ def coded_keys(keys: Vector, offsets: Array) -> Vector:
     """The keys of maps with these offsets. Strings get a pool without repeats, unless ids."""
     if keys.pool is None or keys.distinct:
         return keys
-    if len(offsets) > 1 and (shared := _shared(keys, int(offsets[1] - offsets[0]))):
-        return shared
-    return keys if look_like_ids(keys) else vec.deduplicated(keys)
+    first_length = int(offsets[1] - offsets[0]) if len(offsets) > 1 else 0
+    if _repeat_the_first(keys, first_length):  # then only those need hashing
+        first_keys = vec.deduplicated(vec.pooled(keys.pool[:first_length]))
+        return first_keys.with_data(np.tile(first_keys.data, keys.length // first_length))
+    if look_like_ids(keys):
+        return keys
+    return vec.deduplicated(keys)
 
 
-def _shared(keys: Vector, period: int) -> Vector | None:
-    """Where all maps repeat the first one's `period` keys, only those need hashing."""
-    if not period or keys.length % period:
-        return None
+def _repeat_the_first(keys: Vector, count: int) -> bool:
+    """Whether keys, which have their pool's order, are the first `count` again and again."""
+    if not count or keys.length % count:
+        return False
     offsets, content = vec.string_parts(keys.pool)
-    first = int(offsets[period])
-    if not (
-        first
-        and vec.is_periodic(content, first)
-        and (offsets[period:] - offsets[:-period] == first).all()
-    ):
-        return None
-    coded = vec.deduplicated(vec.pooled(vec.strings_from(offsets[: period + 1], content)))
-    return coded.with_data(np.tile(coded.data, keys.length // period))
+    size = int(offsets[count])
+    if not size or not vec.is_periodic(content, size):
+        return False
+    return bool((offsets[count:] - offsets[:-count] == size).all())

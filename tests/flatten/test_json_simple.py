@@ -164,6 +164,18 @@ def test_integers_are_read_only_as_json_writes_them():
         assert values[are_integers].tolist() == list(map(int, expected))
 
 
+@pytest.mark.parametrize("seed", SEEDS)
+def test_floats_are_simple_only_with_digits_that_a_double_has(seed):
+    r = random.Random(seed)
+    for _ in range(100):
+        whole = r.choice(["0", "00", "", str(r.randrange(10 ** r.randrange(1, 18)))])
+        fraction = "0" * r.randrange(6) + "7" * r.randrange(19)
+        number = r.choice(["", "-"]) + whole + r.choice([".", ".", ".", "", "..", ".-"]) + fraction
+        texts = ['{"a":1.5}', f'{{"a":{number}}}', f'{{"a":{r.choice(["2.5", "1e5", "2.5"])}}}']
+        is_simple = simple_ones(texts) == texts
+        assert members_by_fast_path(texts) == (members_by_python(texts) if is_simple else None)
+
+
 def test_more_short_strings_than_buckets_keep_their_values():
     words = [f"{n % 90_000:x}" for n in range(100_000)]
     objects = json_simple.parse_simple(as_arrow(f'{{"a":"{word}"}}' for word in words))

@@ -1,5 +1,6 @@
 """Maps with id-like keys, whose rare keys are counted by hash bucket."""
 
+import itertools
 import json
 import math
 import os
@@ -11,6 +12,9 @@ import pyarrow as pa
 import pytest
 
 from mapflat.flatten import kernel
+from mapflat.parquet import types
+from mapflat.parquet import vector as vec
+from mapflat.tuning import Tuning
 from tests.support.lake import maps
 
 SEEDS = range(int(os.environ.get("MAPFLAT_TEST_SEEDS", "12")))
@@ -60,3 +64,21 @@ def test_string_ids_at_their_real_threshold_are_never_told_apart(lake, monkeypat
     assert flat.column_names == ["m_often", "m__other"]
     assert flat["m_often"].to_pylist() == [row.pop("often") for row in rows]
     assert list(map(json.loads, flat["m__other"].to_pylist())) == rows
+
+
+@pytest.mark.parametrize("pattern", ["{}", "user-{:09}", "{}@example.com"])
+def test_keys_that_end_alike_or_are_short_are_bounded_like_any_other(pattern):
+    r = random.Random(0)
+    frequent, watched = pattern.format(7), pattern.format(12)
+    keys = [pattern.format(r.randrange(10 ** r.randrange(2, 9))) for _ in range(5000)]
+    keys += [frequent] * 100 + [watched]
+    r.shuffle(keys)
+    leaf = vec.pooled(pa.array(keys, pa.large_string()))
+    common, floor = kernel.sift(
+        leaf, types.STRING, 100, 50, [("m", watched)], Tuning(keys_probed=64)
+    )
+    counted = set(itertools.compress(keys, common))
+    assert {frequent, watched} <= counted
+    assert len(counted) < 20
+    assert list(common) == [key in counted for key in keys]
+    assert max(count for key, count in Counter(keys).items() if key not in counted) <= floor < 50
