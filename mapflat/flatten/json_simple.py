@@ -30,7 +30,8 @@ _FRACTIONS = "|".join(
     rf"[1-9]\d{{{whole - 1}}}\.\d{{1,{_MOST_FLOAT_DIGITS - whole}}}"
     for whole in range(1, _MOST_WHOLE_DIGITS + 1)
 )
-_FLOAT = rf"-?(?:0\.0{{0,4}}\d{{1,{_MOST_FLOAT_DIGITS}}}|{_FRACTIONS})"
+_SCIENTIFIC = rf"[1-9](?:\.\d{{1,{_MOST_FLOAT_DIGITS - 1}}})?[eE][-+]?\d\d?"
+_FLOAT = rf"-?(?:0\.0{{0,6}}\d{{1,{_MOST_FLOAT_DIGITS}}}|{_FRACTIONS}|{_SCIENTIFIC})"
 _MEMBER = rf"{_STRING}: ?(?:{_STRING}|{_INTEGER}|{_FLOAT}|true|false|null)"
 _SIMPLE = rf"^\{{(?:{_MEMBER}(?:, ?{_MEMBER})*)?\}}$"
 
@@ -252,7 +253,7 @@ def _with_values_parsed(members: Members, quote_count: int) -> SimpleObjects | N
     floats = vec.EMPTY_POOL[:0]
     if not is_integer.all():
         floats = numbers.where(~is_integer).to_arrow()
-        if not _are_simple_floats(floats):
+        if not vec.matches(floats, f"^{_FLOAT}$").all():
             return None
         integers = integers.compress(is_integer)
         kinds[np.flatnonzero(is_number).compress(~is_integer)] = FLOAT
@@ -267,28 +268,3 @@ def _with_values_parsed(members: Members, quote_count: int) -> SimpleObjects | N
         bools = is_true.compress(is_bool)
         kinds[np.flatnonzero(is_word)] = np.where(is_bool, BOOL, NULL)
     return SimpleObjects(members, kinds, strings, integers, floats, bools)
-
-
-def _are_simple_floats(texts: pa.LargeBinaryArray) -> bool:
-    """Whether all match `_FLOAT`. The pattern is slow, so it sees only the longest."""
-    offsets, content = vec.string_parts(texts)
-    points = np.flatnonzero(content == ord("."))
-    is_negative = content.take(offsets[:-1]) == ord("-")
-    digit_count = np.count_nonzero(content - ord("0") < 10)
-    others = len(content) - digit_count - np.count_nonzero(is_negative)
-    if len(points) != len(texts) or others != len(texts):
-        return False
-
-    first_digits = offsets[:-1] + is_negative
-    whole_digits = points - first_digits
-    fraction_digits = offsets[1:] - points - 1
-    if whole_digits.min() < 1 or fraction_digits.min() < 1:
-        return False
-    begins_with_zero = content.take(first_digits) == ord("0")
-    if (begins_with_zero & (whole_digits > 1)).any() or whole_digits.max() > _MOST_WHOLE_DIGITS:
-        return False
-    is_long = whole_digits + fraction_digits - begins_with_zero > _MOST_FLOAT_DIGITS
-    if not is_long.any():
-        return True
-    # Their first digits may be zeros, which do not count.
-    return bool(vec.matches(vec.take_strings(texts, np.flatnonzero(is_long)), f"^{_FLOAT}$").all())

@@ -169,9 +169,10 @@ def test_floats_are_simple_only_with_digits_that_a_double_has(seed):
     r = random.Random(seed)
     for _ in range(100):
         whole = r.choice(["0", "00", "", str(r.randrange(10 ** r.randrange(1, 18)))])
-        fraction = "0" * r.randrange(6) + "7" * r.randrange(19)
+        fraction = "0" * r.randrange(8) + "7" * r.randrange(19)
         number = r.choice(["", "-"]) + whole + r.choice([".", ".", ".", "", "..", ".-"]) + fraction
-        texts = ['{"a":1.5}', f'{{"a":{number}}}', f'{{"a":{r.choice(["2.5", "1e5", "2.5"])}}}']
+        number += r.choice(["", "", "", "e5", "E-07", "e+100", "e", "e-"])
+        texts = ['{"a":1.5}', f'{{"a":{number}}}', f'{{"a":{r.choice(["2.5", "1e5", "7"])}}}']
         is_simple = simple_ones(texts) == texts
         assert members_by_fast_path(texts) == (members_by_python(texts) if is_simple else None)
 
