@@ -36,7 +36,7 @@ def nested_digest(
     start = 0
     for block in blocks:
         end = start + block.length
-        total += int(np.dot(value_hashes(block, node, 0), row_weights[start:end]))
+        total += hashing.weighted_sum(value_hashes(block, node, 0), row_weights[start:end])
         start = end
     return total % MODULUS
 
@@ -93,16 +93,27 @@ def _sums_of_items(values: Vector, node: Node, depth: int, first_index: int) -> 
     hashes = value_hashes(values.children[-1], node.item, depth + 1)
     lengths = values.lengths
     if node.kind == "map":
-        hashes *= key_weights(values.children[0], node.key, depth)
+        keys = values.children[0]
+        first_length = int(lengths[0])
+        has_one_length = (lengths == first_length).all()
+        if has_one_length and node.key.kind == "leaf" and vec.is_periodic(keys.data, first_length):
+            # Maps with the same keys are the rows of a matrix.
+            first_keys = keys.with_data(keys.data[:first_length])
+            return _row_sums(hashes, key_weights(first_keys, node.key, depth))
+        hashes *= key_weights(keys, node.key, depth)
     else:
         indexes = np.arange(lengths.max(), dtype=U64) + U64(first_index)
         index_weights = hashing.weights(indexes, depth)
-        if len(indexes) == lengths.min():  # lists of one length are the rows of a matrix
-            return hashes.reshape(values.length, -1) @ index_weights
+        if len(indexes) == lengths.min():  # and so are lists of one length
+            return _row_sums(hashes, index_weights)
         hashes *= vec.gather(index_weights, vec.ranks(values.data))
     has_items = lengths > 0
     sums[has_items] = np.add.reduceat(hashes, values.data[:-1][has_items])
     return sums
+
+
+def _row_sums(hashes: Array, weights: Array) -> Array:
+    return np.einsum("ij,j->i", hashes.reshape(-1, len(weights)), weights)
 
 
 def key_weights(keys: Vector, node: Node, depth: int) -> Array:

@@ -24,7 +24,7 @@ from mapflat.flatten.digest import (
     key_weights,
     value_hashes,
 )
-from mapflat.flatten.hashing import U64
+from mapflat.flatten.hashing import U64, weighted_sum
 from mapflat.flatten.json_numbers import INT
 from mapflat.flatten.json_reader import JsonReader
 from mapflat.flatten.survey import Role
@@ -172,7 +172,7 @@ class FlatDigest:
         weight = 0
         filled = np.zeros(self._rows, np.bool_)
         for values, weights in self._values(columns, step_weights, node, filled):
-            content += int(np.dot(content_hashes(values, node, depth), weights))
+            content += weighted_sum(content_hashes(values, node, depth), weights)
             weight += int(weights.sum())
         return _CellSum(content, weight, filled)
 
@@ -190,15 +190,15 @@ class FlatDigest:
                 positions = valid.nonzero()[0]
                 hashes = content_hashes(cells.with_data(cells.data.take(positions)), node, depth)
                 weights = self._weights_at(positions, by_column)
-                return _CellSum(int(np.dot(hashes, weights)), int(weights.sum()), filled)
+                return _CellSum(weighted_sum(hashes, weights), int(weights.sum()), filled)
         hashes = content_hashes(cells, node, depth)
         weight = sum(step_weights) * self._weight_of_all_rows
         if valid is not None:
             nulls = (~valid).nonzero()[0]
             hashes[nulls] = 0
             weight -= int(self._weights_at(nulls, by_column).sum())
-        content = hashes.reshape(len(by_column), -1) @ self._row_weights @ by_column
-        return _CellSum(int(content), weight, filled)
+        column_sums = np.einsum("ij,j->i", hashes.reshape(len(by_column), -1), self._row_weights)
+        return _CellSum(int(column_sums @ by_column), weight, filled)
 
     def _weights_at(self, positions: Array, by_column: Array) -> Array:
         """The weights of some cells of columns that lie end to end."""
@@ -222,7 +222,7 @@ class FlatDigest:
         for texts, weights in _joined(self._values(columns, step_weights, ANY_LEAF, filled)):
             parsed = self._json.runs(texts.strings(), node)
             hashes = [content_hashes(values, node, depth, first_index) for values in parsed]
-            content += int(np.dot(np.concatenate(hashes), weights))
+            content += weighted_sum(np.concatenate(hashes), weights)
             weight += int(weights.sum())
         return _CellSum(content, weight, filled)
 

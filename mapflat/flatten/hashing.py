@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import math
 
 import numpy as np
 import pyarrow as pa
@@ -15,11 +16,13 @@ from mapflat.parquet.vector import Array, Vector
 
 U64 = np.uint64
 # Arrays, which numpy takes faster than scalars.
-_ONE, _HALF = np.array(1, U64), np.array(32, U64)
+_ONE = np.array(1, U64)
+_HALF = np.array(32, U64)
 GOLDEN = U64(0x9E3779B97F4A7C15)
 _ODD = (np.array(0xD6E8FEB86659FD93, U64), np.array(0xA0761D6478BD642F, U64))
 
 
+_WIDEST_BLOCK = 128
 _REMEMBERED = 4096
 _BLOCK = 256 << 10
 
@@ -37,6 +40,11 @@ def weights(hashes: Array, depth: int) -> Array:
     mixed = mix(hashes + U64((depth + 1) * int(GOLDEN) % 2**64))
     mixed |= _ONE
     return mixed
+
+
+def weighted_sum(hashes: Array, multipliers: Array) -> int:
+    """Modulo 2**64. For integers `einsum` is vectorised, and `dot` is not."""
+    return int(np.einsum("i,i", hashes, multipliers))
 
 
 @functools.lru_cache(maxsize=2)
@@ -77,13 +85,16 @@ def _byte_hashes(offsets: Array, content: Array) -> Array:
     """Strings are taken in zero-padded blocks. Zeros add nothing, so any width gives the same."""
     lengths = offsets[1:] - offsets[:-1]
     longest = int(np.maximum.reduce(lengths, initial=1))
-    width = -(-min(longest, 2 * len(content) // max(len(lengths), 1) + 8, 128) // 8) * 8
+    average = len(content) // max(len(lengths), 1)
+    width = 8 * math.ceil(min(longest, 2 * average + 8, _WIDEST_BLOCK) / 8)
     padded = content.tobytes() + bytes(width)
     block_at = np.ndarray(len(content) + 1, f"V{width}", padded, strides=(1,))
-    starts, left = offsets[:-1], lengths
+    starts = offsets[:-1]
+    left = lengths  # the bytes of each block that belong to its string
     if longest > width:
         counts = np.maximum(-(-lengths // width), 1)
-        ranks = vec.ranks(firsts := vec.offsets_of(counts))
+        firsts = vec.offsets_of(counts)
+        ranks = vec.ranks(firsts)
         starts = np.repeat(starts, counts) + ranks * width
         left = np.minimum(np.repeat(offsets[1:], counts) - starts, width)
     blocks = block_at[starts].view(U64).reshape(-1, width // 8)

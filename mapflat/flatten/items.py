@@ -1,4 +1,8 @@
-"""The items of lists and maps, told apart by path without one lookup per key."""
+"""The items of lists and maps, told apart by path without one lookup for each key.
+
+An item's path is that of its container, plus its key or index. Each such pair gets a number here.
+Only the numbers that are asked for are spelled out as paths, since there may be millions.
+"""
 
 from __future__ import annotations
 
@@ -9,125 +13,149 @@ import numpy as np
 import pyarrow as pa
 
 from mapflat.flatten import literals
-from mapflat.flatten.level import Grid, Level, Scatter
+from mapflat.flatten.addresses import Addresses, Grid, Scatter
 from mapflat.flatten.paths import Path, Step
-from mapflat.flatten.rare_keys import Sifted
 from mapflat.parquet import compute
 from mapflat.parquet import vector as vec
 from mapflat.parquet.schema import Node
 from mapflat.parquet.vector import Array, Mask, Vector
 
+# So many possible pairs get a number each, whether or not they occur, which needs no hashing.
+_FEW_PAIRS = 1 << 16
+
 
 class Items:
-    """Numbers the distinct paths of a container's items. `counts` has the items under each.
+    """The items of `containers`, which lie at `addresses`. `counts` has those under each number.
 
-    Of a map that was `sifted`, only the common entries are numbered.
+    With `considered`, only those items are numbered.
     """
 
-    def __init__(self, node: Node, values: Vector, level: Level, sifted: Sifted | None) -> None:
+    def __init__(
+        self, node: Node, containers: Vector, addresses: Addresses, considered: Mask | None
+    ) -> None:
         self._node = node
-        self._level = level
-        self.sifted = sifted
-        self._lengths = values.lengths
+        self._addresses = addresses
+        self._considered = considered
+        self._lengths = containers.lengths
         self.longest = int(self._lengths.max(initial=0))
-        if sifted:
-            values = vec.keep_items(values, node, sifted.common)
-            self._lengths = values.lengths
-        first_row = self._first_row(values)
-        self._regular = first_row is not None
-        self._number(first_row or values)
-        if first_row and self._counts.max() > 1:  # a key repeats, which the grid cannot hold
-            self._regular = False
-            self._number(values)
-        self.counts: Array = self._counts * (level.cells.height if self._regular else 1)
+        if considered is not None:
+            containers = vec.keep_items(containers, node, considered)
+            self._lengths = containers.lengths
+        first_row = self._first_row_if_typical(containers)
+        if first_row is not None:
+            counts = self._number(first_row, are_of_one_row=True)
+            if counts.max() == 1:  # a grid has no place for a key that repeats
+                self._are_rows_alike = True
+                self.counts: Array = counts * addresses.cells.height
+                return
+        self._are_rows_alike = False
+        self.counts = self._number(containers, are_of_one_row=False)
 
-    def _first_row(self, values: Vector) -> Vector | None:
+    def _first_row_if_typical(self, containers: Vector) -> Vector | None:
         """The containers of the first row, if every row has their keys in their order."""
-        cells = self._level.cells
-        total = int(values.data[-1])
-        if not isinstance(cells, Grid) or not total or total % cells.height:
+        cells = self._addresses.cells
+        items = int(containers.data[-1])
+        if not isinstance(cells, Grid) or not items or items % cells.height:
             return None
         if not vec.is_periodic(self._lengths, cells.width):
             return None
-        offsets = values.data[: cells.width + 1]
+        offsets = containers.data[: cells.width + 1]
         if self._node.kind == "list":
             return Vector(cells.width, None, offsets)
-        keys, period = values.children[0], total // cells.height
-        if not vec.is_periodic(keys.data, period):
+        keys = containers.children[0]
+        items_per_row = items // cells.height
+        if not vec.is_periodic(keys.data, items_per_row):
             return None
-        return Vector(cells.width, None, offsets, (keys.with_data(keys.data[:period]),))
+        return Vector(cells.width, None, offsets, (keys.with_data(keys.data[:items_per_row]),))
 
-    def _number(self, values: Vector) -> None:
+    def _number(self, containers: Vector, *, are_of_one_row: bool) -> Array:
+        """Give each item its number, and count the items under each.
+
+        A pair is `the container's path number * self._step_count + the code of the step`.
+        """
         if self._node.kind == "list":
-            codes, self._steps = vec.ranks(values.data), max(self.longest, 1)
+            pairs = vec.ranks(containers.data)
+            self._step_count = max(self.longest, 1)
         else:
-            codes, self._keys = literals.distinct_keys(values.children[0], self._node.key.scalar)
-            self._steps = max(self._keys.length, 1)
-        parents = len(self._level.paths)
-        if parents > 1:
-            slots = np.arange(parents) if self._regular else self._level.cells.slots
-            codes = np.repeat(slots.astype(np.int64) * self._steps, values.lengths) + codes
-        if parents * self._steps <= max(len(codes), 1 << 16):
-            self._pairs = np.arange(parents * self._steps)
+            keys = containers.children[0]
+            pairs, self._keys = literals.distinct_keys(keys, self._node.key.scalar)
+            self._step_count = max(self._keys.length, 1)
+        parent_count = len(self._addresses.paths)
+        if parent_count > 1:
+            if are_of_one_row:
+                parents = np.arange(parent_count)
+            else:
+                parents = self._addresses.cells.path_numbers.astype(np.int64)
+            pairs = np.repeat(parents * self._step_count, containers.lengths) + pairs
+        possible_pairs = parent_count * self._step_count
+        if possible_pairs <= max(len(pairs), _FEW_PAIRS):
+            self._pair_of_number = np.arange(possible_pairs)
+            self._numbers = pairs
         else:
-            encoded = compute.call("dictionary_encode", vec.arrow(codes.astype(np.int64)))
-            self._pairs = vec.numbers(encoded.dictionary, np.int64)
-            codes = vec.numbers(encoded.indices, np.int32)
-        self._numbers = codes
-        self._counts = np.bincount(codes, minlength=len(self._pairs))
+            encoded = compute.call("dictionary_encode", vec.arrow(pairs.astype(np.int64)))
+            self._pair_of_number = vec.numbers(encoded.dictionary, np.int64)
+            self._numbers = vec.numbers(encoded.indices, np.int32)
+        return np.bincount(self._numbers, minlength=len(self._pair_of_number))
 
-    def _texts(self, codes: Array) -> pa.Array:
+    def _key_texts(self, codes: Array) -> pa.Array:
         keys = self._keys.with_data(self._keys.data.take(codes))
         return literals.to_text(keys, self._node.key.scalar)
 
     def paths(self, numbers: Array) -> list[Path]:
-        parents, codes = np.divmod(self._pairs.take(numbers), self._steps)
-        is_list = self._node.kind == "list"
-        steps: list[Step] = (
-            codes.tolist() if is_list else literals.as_utf8(self._texts(codes)).to_pylist()
-        )
-        above = self._level.paths
-        return [
-            (*above[parent], step) for parent, step in zip(parents.tolist(), steps, strict=True)
-        ]
+        parents, codes = np.divmod(self._pair_of_number.take(numbers), self._step_count)
+        steps: list[Step]
+        if self._node.kind == "list":
+            steps = codes.tolist()
+        else:
+            steps = literals.as_utf8(self._key_texts(codes)).to_pylist()
+        parent_paths = self._addresses.paths
+        pairs = zip(parents.tolist(), steps, strict=True)
+        return [(*parent_paths[parent], step) for parent, step in pairs]
 
     @cached_property
     def used(self) -> Array:
         """The numbers that some item has, in the first row's order where all rows share it."""
-        return self._numbers if self._regular else np.flatnonzero(self.counts)
+        return self._numbers if self._are_rows_alike else np.flatnonzero(self.counts)
 
-    def find(self, paths: Collection[Path]) -> Array:
-        """The numbers of those paths, without naming what may be millions of others."""
+    def numbers_of(self, paths: Collection[Path]) -> Array:
+        """The numbers of those of `paths` that some item has."""
         if not paths or not len(self.used):
             return self.used[:0]
-        steps = self._pairs.take(self.used) % self._steps
+        codes = self._pair_of_number.take(self.used) % self._step_count
         if self._node.kind == "list":
-            near = self.used[steps <= max(int(path[-1]) for path in paths)]
+            may_match = codes <= max(int(path[-1]) for path in paths)
         else:
             wanted = vec.string_array([str(path[-1]).encode() for path in paths])
-            near = self.used[vec.numbers(compute.is_in(self._texts(steps), wanted), np.bool_)]
-        return near[np.array([path in paths for path in self.paths(near)], np.bool_)]
+            may_match = vec.numbers(compute.is_in(self._key_texts(codes), wanted), np.bool_)
+        candidates = self.used[may_match]
+        return candidates[np.array([path in paths for path in self.paths(candidates)], np.bool_)]
 
-    def level(self, numbers: Array, paths: list[Path]) -> tuple[Level, Mask | None]:
-        """The level of the items with these numbers, and which items they are unless all."""
-        below, kept = self._level_of(numbers, paths)
-        if not self.sifted:
-            return below, kept
-        of_all = self.sifted.common.copy()
-        of_all[self.sifted.common] = True if kept is None else kept
-        return below, of_all
-
-    def _level_of(self, numbers: Array, paths: list[Path]) -> tuple[Level, Mask | None]:
-        height, everything = self._level.cells.height, len(numbers) == len(self.used)
-        if self._regular and everything:
-            return Level(paths, Grid(height, len(paths))), None
-        table = np.full(len(self._pairs), -1, np.int32)
-        table[numbers] = np.arange(len(numbers))
-        slots = vec.gather(
-            table, np.tile(self._numbers, height) if self._regular else self._numbers
-        )
-        rows = np.repeat(self._level.cells.rows, self._lengths)
-        kept = None if everything else slots >= 0
+    def addresses_of(self, numbers: Array, paths: list[Path]) -> tuple[Addresses, Mask | None]:
+        """The addresses of the items with these numbers, and which items they are unless all."""
+        addresses, kept = self._addresses_among_considered(numbers, paths)
+        if self._considered is None:
+            return addresses, kept
+        kept_of_all = self._considered.copy()
         if kept is not None:
-            rows, slots = rows[kept], slots[kept]
-        return Level(paths, Scatter(height, len(paths), rows, slots, self.counts[numbers])), kept
+            kept_of_all[self._considered] = kept
+        return addresses, kept_of_all
+
+    def _addresses_among_considered(
+        self, numbers: Array, paths: list[Path]
+    ) -> tuple[Addresses, Mask | None]:
+        height = self._addresses.cells.height
+        keeps_all = len(numbers) == len(self.used)
+        if self._are_rows_alike and keeps_all:
+            return Addresses(paths, Grid(height, len(paths))), None
+        item_numbers = np.tile(self._numbers, height) if self._are_rows_alike else self._numbers
+        path_number_of = np.full(len(self._pair_of_number), -1, np.int32)
+        path_number_of[numbers] = np.arange(len(numbers))
+        path_numbers = vec.gather(path_number_of, item_numbers)
+        rows = np.repeat(self._addresses.cells.rows, self._lengths)
+        kept = None
+        if not keeps_all:
+            kept = path_numbers >= 0
+            rows = rows[kept]
+            path_numbers = path_numbers[kept]
+        scatter = Scatter(height, len(paths), rows, path_numbers, self.counts[numbers])
+        return Addresses(paths, scatter), kept

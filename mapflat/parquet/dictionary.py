@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import itertools
-import mmap
 import struct
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -14,15 +12,21 @@ from msgspec import Struct
 
 from mapflat.parquet import compute, statistics
 from mapflat.parquet import vector as vec
+from mapflat.parquet.factorize import (
+    MOST_CODES,
+    Factorized,
+    Factorizer,
+    are_new,
+    factorize_runs,
+    sorted_distinct,
+)
 from mapflat.parquet.statistics import Bounds
 from mapflat.parquet.types import Scalar
-from mapflat.parquet.vector import Array, Mask, Vector
+from mapflat.parquet.vector import Array, Vector
 
-_MAX_CODES = 1 << 16
 _MAX_DICTIONARY_SIZE = 8 << 20
 # The dictionaries of many runs are made together only if their strings take less than this.
 _STRINGS_AT_ONCE = 32 << 20
-_TABLE_SIZE = 1 << 24
 # Below this many numbers, finding a dictionary costs more than it saves.
 _FEW_NUMBERS = 4096
 _PROBE = 1024
@@ -42,12 +46,10 @@ class Values(Struct, frozen=True, eq=False, gc=False):
 
 
 class Coder:
-    """Not for use by two threads at once: it keeps a lookup table."""
+    """Not for use by two threads at once."""
 
-    @cached_property
-    def _table(self) -> Array:
-        # Mapped apart from the heap, so that only the few pages in use take up memory.
-        return np.frombuffer(mmap.mmap(-1, 2 * _TABLE_SIZE, mmap.MAP_PRIVATE), np.uint16)
+    def __init__(self) -> None:
+        self._factorizer = Factorizer()
 
     def values(self, leaf: Vector, scalar: Scalar) -> Values:
         if leaf.pool is None or not leaf.length:
@@ -93,46 +95,33 @@ class Coder:
         (bounds,) = statistics.fixed_bounds(distinct, scalar, (0, len(distinct)))
         return Values(_narrow(codes, len(distinct)), bounds, distinct.tobytes(), len(distinct))
 
-    def _factorize(self, data: Array) -> tuple[Array, Array] | None:
+    def _factorize(self, data: Array) -> Factorized | None:
         """The distinct values and each value's code, if values repeat enough for that to pay."""
         # Floats go by their bits, so that -0.0 and each NaN stay what they are.
-        bits = data.view(f"i{data.itemsize}") if data.dtype.kind == "f" else data
-        probe = bits[:: len(bits) // _PROBE]
-        probe = np.sort(probe.view(f"S{probe.itemsize}") if probe.dtype.kind == "V" else probe)
-        if not _repeat_enough(
-            len(probe), int(np.count_nonzero(probe[1:] == probe[:-1])), len(bits)
-        ):
+        comparable = {"f": f"i{data.itemsize}", "V": f"S{data.itemsize}"}
+        probe = data[:: len(data) // _PROBE].view(comparable.get(data.dtype.kind, data.dtype))
+        probe = np.sort(probe)
+        repeats = int(np.count_nonzero(probe[1:] == probe[:-1]))
+        if not _repeat_enough(len(probe), repeats, len(data)):
             return None
-        found = self._by_table(bits) if data.dtype.kind == "i" else None
-        if found is None:
-            encoded = compute.call("dictionary_encode", vec.arrow(bits))
-            found = vec.numbers(encoded.dictionary, data.dtype), vec.numbers(encoded.indices, "i4")
-        return found if len(found[0]) <= min(_MAX_CODES, len(data) // 2) else None
-
-    def _by_table(self, numbers: Array) -> tuple[Array, Array] | None:
-        """Factorize integers of a narrow range by sorting, which is quicker than hashing."""
-        least = np.minimum.reduce(numbers)
-        if int(np.maximum.reduce(numbers)) - int(least) >= _TABLE_SIZE:
-            return None
-        steps = (numbers - least if least else numbers).astype(np.int32, copy=False)
-        distinct = _distinct(steps)
-        if len(distinct) > _MAX_CODES:
-            return None
-        self._table[distinct] = np.arange(len(distinct), dtype=np.uint16)
-        return distinct + least, vec.gather(self._table, steps)
+        factorized = self._factorizer.narrow_integers(data) if data.dtype.kind == "i" else None
+        factorized = factorized or self._factorizer.any_values(data)
+        if factorized and len(factorized.distinct) <= len(data) // 2:
+            return factorized
+        return None
 
     def _factorize_strings(self, leaf: Vector) -> tuple[pa.Array, Array | None]:
         """The distinct strings and each value's code; or, if few repeat, the values alone."""
         pool: pa.Array = leaf.pool
-        # A small pool shows in the first values whether all of it is used.
-        if (
-            leaf.distinct
-            and len(pool) <= min(leaf.length, _FEW_NUMBERS)
-            and np.bincount(leaf.data[: _FEW_NUMBERS + 16 * len(pool)], minlength=len(pool)).all()
-        ):
-            return pool, leaf.data
-        if leaf.distinct and (found := self._by_table(leaf.data)):
-            return vec.take_strings(pool, found[0]), found[1]
+        if leaf.distinct:
+            # A small pool shows in the first values whether all of it is used.
+            is_small = len(pool) <= min(leaf.length, _FEW_NUMBERS)
+            first_codes = leaf.data[: _FEW_NUMBERS + 16 * len(pool)]
+            if is_small and np.bincount(first_codes, minlength=len(pool)).all():
+                return pool, leaf.data
+            used = self._factorizer.narrow_integers(leaf.data)
+            if used:
+                return vec.take_strings(pool, used.distinct), used.codes
         strings = leaf.strings()
         if len(strings) > 2 * _PROBE:
             probe = vec.take_strings(strings, np.arange(0, len(strings), len(strings) // _PROBE))
@@ -152,23 +141,12 @@ def listed(leaf: Vector, scalar: Scalar, categories: Sequence[bytes]) -> Values:
     dictionary = encoded.dictionary
     bounds = statistics.UNKNOWN
     if len(codes):
-        bounds = statistics.string_bounds(vec.take_strings(dictionary, _distinct(codes)), scalar)
+        bounds = statistics.string_bounds(
+            vec.take_strings(dictionary, sorted_distinct(codes)), scalar
+        )
     return Values(
         _narrow(codes, len(dictionary)), bounds, bytes(plain(dictionary)), len(dictionary)
     )
-
-
-def _distinct(numbers: Array) -> Array:
-    ordered = np.sort(numbers)
-    return ordered.compress(_are_new(ordered))
-
-
-def _are_new(ordered: Array) -> Mask:
-    """Which of some sorted numbers differ from the one before."""
-    are_new = np.empty(len(ordered), np.bool_)
-    are_new[0] = True
-    np.not_equal(ordered[1:], ordered[:-1], out=are_new[1:])
-    return are_new
 
 
 def _sorting_order(strings: pa.Array) -> Array:
@@ -178,7 +156,7 @@ def _sorting_order(strings: pa.Array) -> Array:
         words = np.ndarray(len(content) + 1, ">u8", content.tobytes() + bytes(8), strides=(1,))
         prefixes = words[offsets[:-1]] & _PREFIX_MASKS.take(np.diff(offsets), mode="clip")
         order = np.argsort(prefixes)
-        if _are_new(prefixes.take(order)).all():
+        if are_new(prefixes.take(order)).all():
             return order
     return vec.numbers(compute.call("array_sort_indices", strings), np.int64)
 
@@ -190,7 +168,7 @@ def _own_dictionaries(
     order = _sorting_order(strings)
     ranks = np.empty(len(order), np.int32)
     ranks[order] = np.arange(len(order))
-    entry_ranks, new_codes, first_entries = _number_in_runs(vec.gather(ranks, codes), edges)
+    (entry_ranks, new_codes), first_entries = factorize_runs(vec.gather(ranks, codes), edges)
     # All dictionaries, end to end. Each string gets its length prefix only once.
     entries = vec.take_strings(_length_prefixed(strings), order.take(entry_ranks))
     offsets, content = vec.string_parts(entries)
@@ -213,42 +191,16 @@ def _own_dictionaries(
             yield Values(vec.NOTHING, statistics.UNKNOWN)
 
 
-def _number_in_runs(numbers: Array, edges: Array) -> tuple[Array, Array, Array]:
-    """Factorize each run of small numbers on its own, with one sort for all runs.
-
-    Gives each run's distinct numbers in order, end to end; each number's position among those of
-    its run; and where each run's distinct numbers start.
-    """
-    counts = np.diff(edges)
-    number_bits = int(numbers.max()).bit_length()
-    position_bits = int(counts.max()).bit_length()
-    # Each number is sorted with its position in its run, and its run keeps the runs apart.
-    run_starts = np.repeat(edges[:-1], counts)
-    packed = np.left_shift(numbers, position_bits, dtype=np.int64)
-    packed += np.repeat(
-        (np.arange(len(counts)) << number_bits + position_bits) - edges[:-1], counts
-    )
-    packed += np.arange(len(numbers))
-    packed.sort()
-    positions = packed & (1 << position_bits) - 1
-    positions += run_starts
-    packed >>= position_bits
-    firsts = _are_new(packed).nonzero()[0]
-    first_entries = firsts.searchsorted(edges)
-    entry_codes = np.arange(len(firsts)) - np.repeat(first_entries[:-1], np.diff(first_entries))
-    codes = np.empty(len(numbers), np.int32)
-    codes[positions] = np.repeat(entry_codes.astype(np.int32), np.diff(firsts, append=len(numbers)))
-    return packed.take(firsts) & (1 << number_bits) - 1, codes, first_entries
-
-
 def _repeat_enough(probed: int, repeats: int, count: int) -> bool:
     """Whether a sample has the repeats expected if `count` values were at most half distinct."""
-    return repeats * min(count // 2, _MAX_CODES) >= probed**2 // 4
+    return repeats * min(count // 2, MOST_CODES) >= probed**2 // 4
 
 
 def _narrow(codes: Array, entries: int) -> Array:
-    kind = np.uint8 if entries <= 1 << 8 else np.uint16 if entries <= 1 << 16 else np.uint32
-    return codes.astype(kind, copy=False)
+    """Codes into a dictionary of this size, in as few whole bytes as will do."""
+    if entries <= 1 << 8:
+        return codes.astype(np.uint8, copy=False)
+    return codes.astype(np.uint16 if entries <= 1 << 16 else np.uint32, copy=False)
 
 
 def _length_prefixed(strings: pa.Array) -> pa.Array:

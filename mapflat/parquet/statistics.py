@@ -25,9 +25,10 @@ def string_bounds(strings: pa.Array, scalar: Scalar) -> Bounds:
     if not len(strings):
         return UNKNOWN
     if len(strings) < vec.FEW_STRINGS:
-        return as_bounds(min(listed := strings.to_pylist()), max(listed), scalar)
-    found = compute.call("min_max", strings)
-    return as_bounds(found[0].as_py(), found[1].as_py(), scalar)
+        listed = strings.to_pylist()
+        return as_bounds(min(listed), max(listed), scalar)
+    extremes = compute.call("min_max", strings)
+    return as_bounds(extremes[0].as_py(), extremes[1].as_py(), scalar)
 
 
 def as_bounds(least: bytes, greatest: bytes, scalar: Scalar) -> Bounds:
@@ -45,30 +46,36 @@ def fixed_bounds(data: Array, scalar: Scalar, edges: Sequence[int]) -> list[Boun
     if values.dtype.kind == "V":
         signed = scalar.kind == "decimal"
         return [_byte_bounds(values[a:b], signed=signed) if a < b else UNKNOWN for a, b in runs]
-    found = iter(_number_bounds(values, [start for start, end in runs if start < end]))
-    return [next(found) if start < end else UNKNOWN for start, end in runs]
+    bounds = iter(_number_bounds(values, [start for start, end in runs if start < end]))
+    return [next(bounds) if start < end else UNKNOWN for start, end in runs]
 
 
 def _number_bounds(values: Array, starts: list[int]) -> Iterable[Bounds]:
+    if values.dtype.kind != "f":
+        return _as_bytes(np.minimum.reduceat(values, starts), np.maximum.reduceat(values, starts))
     with np.errstate(invalid="ignore"):
-        least, greatest = np.minimum.reduceat(values, starts), np.maximum.reduceat(values, starts)
-    if is_float := values.dtype.kind == "f":
-        least[least == 0], greatest[greatest == 0] = -0.0, 0.0
-    raw = f"V{values.itemsize}"
-    bounds = zip(least.view(raw).tolist(), greatest.view(raw).tolist(), strict=True)
-    if not is_float:
-        return bounds
+        least = np.minimum.reduceat(values, starts)
+        greatest = np.maximum.reduceat(values, starts)
+    least[least == 0] = -0.0
+    greatest[greatest == 0] = 0.0
     # Engines disagree on where NaN sorts, and would skip row groups that hold one.
-    return (UNKNOWN if nan else own for nan, own in zip(np.isnan(least), bounds, strict=True))
+    pairs = zip(np.isnan(least), _as_bytes(least, greatest), strict=True)
+    return (UNKNOWN if has_nan else bounds for has_nan, bounds in pairs)
+
+
+def _as_bytes(least: Array, greatest: Array) -> Iterable[Bounds]:
+    raw = f"V{least.itemsize}"
+    return zip(least.view(raw).tolist(), greatest.view(raw).tolist(), strict=True)
 
 
 def _byte_bounds(data: Array, *, signed: bool) -> Bounds:
-    """Narrows the candidates down eight bytes at a time."""
-    words, found = vec.words(data), []
+    """Of fixed-length big-endian values. Narrows the candidates down eight bytes at a time."""
+    words = vec.words(data)
+    bounds = []
     for extreme in (np.min, np.max):
         rows = words
         for n in range(words.shape[1]):
             column = rows[:, n].byteswap().view(np.int64 if signed and n == 0 else np.uint64)
             rows = rows.take(np.flatnonzero(column == extreme(column)), axis=0)
-        found.append(rows[0].tobytes()[: data.itemsize])
-    return found[0], found[1]
+        bounds.append(rows[0].tobytes()[: data.itemsize])
+    return bounds[0], bounds[1]

@@ -104,7 +104,7 @@ def test_a_bug_in_the_kernel_is_caught_and_the_old_output_stays(lake, monkeypatc
     lake.write(maps({"a": 1, "b": 2}, {"a": 3, "b": 4}))
     before = lake.migrate()
     untransposed = lambda grid, data: data.reshape(grid.width, grid.height)  # noqa: E731
-    monkeypatch.setattr("mapflat.flatten.level.Grid._transposed", untransposed)
+    monkeypatch.setattr("mapflat.flatten.addresses.Grid._transposed", untransposed)
     assert "'m' differs from the source in rows 0 to 1" in lake.run(force=True)["d"].message
     assert lake.flat().equals(before)
 

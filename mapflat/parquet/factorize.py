@@ -1,0 +1,132 @@
+"""The distinct values among numbers, and each number's position among those."""
+
+from __future__ import annotations
+
+import mmap
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from mapflat.parquet import compute
+from mapflat.parquet import vector as vec
+from mapflat.parquet.vector import Array, Mask
+
+MOST_CODES = 1 << 16
+_TABLE_SIZE = 1 << 24
+# With more possible values than this for each number, sorting is quicker than ticking them off.
+_SPARSE_RANGE = 8
+_HASH_BITS = 17
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+
+
+class Factorized(NamedTuple):
+    distinct: Array
+    codes: Array
+
+
+class Factorizer:
+    """Not for use by two threads at once: it keeps a lookup table."""
+
+    @cached_property
+    def _table(self) -> Array:
+        # Mapped apart from the heap, so that only the few pages in use take up memory.
+        return np.frombuffer(mmap.mmap(-1, 2 * _TABLE_SIZE, mmap.MAP_PRIVATE), np.uint16)
+
+    def narrow_integers(self, numbers: Array) -> Factorized | None:
+        """With the distinct values in order. None if those are too many, or too far apart."""
+        least = np.minimum.reduce(numbers)
+        span = int(np.maximum.reduce(numbers)) - int(least) + 1
+        if span > _TABLE_SIZE:
+            return None
+        if span <= _SPARSE_RANGE * len(numbers):
+            steps = np.subtract(numbers, least, dtype=np.intp)
+            occurs = np.zeros(span, np.bool_)
+            occurs[steps] = True
+            distinct = occurs.nonzero()[0]
+        else:
+            steps = (numbers - least if least else numbers).astype(np.int32, copy=False)
+            distinct = sorted_distinct(steps)
+        if len(distinct) > MOST_CODES:
+            return None
+        return Factorized((distinct + least).astype(numbers.dtype), self._codes(distinct, steps))
+
+    def any_values(self, values: Array) -> Factorized | None:
+        """Of fixed-width values, by their bits. None if the distinct ones are too many."""
+        if values.dtype.kind == "V":
+            distinct, codes = _by_arrow(values)
+            return Factorized(distinct, codes) if len(distinct) <= MOST_CODES else None
+        # Three times as fast as Arrow's hash table, which is left only the few that collide.
+        bits = values.view(f"u{values.itemsize}")
+        hashes = np.multiply(bits, _GOLDEN, dtype=np.uint64)
+        hashes >>= np.uint64(64 - _HASH_BITS)
+        buckets = hashes.view(np.int64)
+        winners = np.zeros(1 << _HASH_BITS, bits.dtype)
+        winners[buckets] = bits
+        is_taken = winners != 0
+        is_taken[0] = (buckets == 0).any()  # zero hashes to this bucket
+        taken = is_taken.nonzero()[0]
+        if len(taken) > MOST_CODES:
+            return None
+        codes = self._codes(taken, buckets)
+        distinct = winners.take(taken)
+        losers = (vec.gather(distinct, codes) != bits).nonzero()[0]
+        if len(losers):
+            others = _by_arrow(bits.take(losers))
+            if len(distinct) + len(others.distinct) > MOST_CODES:
+                return None
+            codes = codes.copy()
+            codes[losers] = others.codes + len(distinct)
+            distinct = np.concatenate([distinct, others.distinct])
+        return Factorized(distinct.view(values.dtype), codes)
+
+    def _codes(self, distinct: Array, steps: Array) -> Array:
+        self._table[distinct] = np.arange(len(distinct), dtype=np.uint16)
+        return vec.gather(self._table, steps)
+
+
+def _by_arrow(values: Array) -> Factorized:
+    encoded = compute.call("dictionary_encode", vec.arrow(values))
+    distinct = vec.numbers(encoded.dictionary, values.dtype)
+    return Factorized(distinct, vec.numbers(encoded.indices, np.int32))
+
+
+def sorted_distinct(numbers: Array) -> Array:
+    ordered = np.sort(numbers)
+    return ordered.compress(are_new(ordered))
+
+
+def are_new(ordered: Array) -> Mask:
+    """Which of some sorted numbers differ from the one before."""
+    differs = np.empty(len(ordered), np.bool_)
+    differs[0] = True
+    np.not_equal(ordered[1:], ordered[:-1], out=differs[1:])
+    return differs
+
+
+def factorize_runs(numbers: Array, edges: Array) -> tuple[Factorized, Array]:
+    """Factorize each run of small natural numbers on its own, with one sort for all runs.
+
+    The runs go from one of `edges` to the next. Their distinct numbers come in order and end to
+    end, and the second result has the edges of those. Each run's codes start at 0.
+    """
+    counts = np.diff(edges)
+    number_bits = int(numbers.max()).bit_length()
+    position_bits = int(counts.max()).bit_length()
+    # From the highest bits down: the run, the number, and the number's position in its run.
+    run_bits = np.arange(len(counts)) << (number_bits + position_bits)
+    packed = np.left_shift(numbers, position_bits, dtype=np.int64)
+    packed += np.repeat(run_bits - edges[:-1], counts)
+    packed += np.arange(len(numbers))
+    packed.sort()
+    positions = packed & ((1 << position_bits) - 1)
+    positions += np.repeat(edges[:-1], counts)
+    packed >>= position_bits
+    is_new = are_new(packed)
+    firsts = is_new.nonzero()[0]
+    distinct_edges = firsts.searchsorted(edges)
+    sorted_codes = np.cumsum(is_new, dtype=np.int32)
+    sorted_codes -= np.repeat((distinct_edges[:-1] + 1).astype(np.int32), counts)
+    codes = np.empty(len(numbers), np.int32)
+    codes[positions] = sorted_codes
+    return Factorized(packed.take(firsts) & ((1 << number_bits) - 1), codes), distinct_edges
