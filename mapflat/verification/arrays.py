@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 
 Mask = NDArray[np.bool_]
 Numbers = NDArray[Any]
+# The same rows of some top-level columns, by name.
+Columns = dict[str, pa.Array]
 
 
 def mask_of(booleans: pa.Array) -> Mask:
@@ -25,6 +27,42 @@ def present(array: pa.Array) -> Mask:
 
 def only(array: pa.Array, chosen: Mask) -> pa.Array:
     return array if chosen.all() else array.filter(pa.array(chosen))
+
+
+def first_true(mask: Mask) -> int | None:
+    return int(mask.argmax()) if mask.any() else None
+
+
+def are_identical(left: pa.Array, right: pa.Array) -> bool:
+    """Whether two arrays of leaves have the same type, the same nulls and the same bits."""
+    if left.type != right.type:
+        return False
+    if pa.types.is_floating(left.type):
+        return bool(integers(left).equals(integers(right)))
+    return bool(left.equals(right))
+
+
+def bytes_of(texts: pa.Array) -> tuple[Numbers, Numbers]:
+    """The offsets of large strings, counted from the first one's start, and their bytes."""
+    _, offsets_buffer, content = texts.buffers()
+    offsets = np.frombuffer(offsets_buffer, np.int64, len(texts) + 1, 8 * texts.offset)
+    start = offsets[0]
+    return offsets - start, np.frombuffer(content or b"", np.uint8)[start : offsets[-1]]
+
+
+def substrings(
+    content: Numbers, starts: Numbers, ends: Numbers, is_null: Mask | None = None
+) -> pa.Array:
+    """Large strings from ranges of UTF-8 bytes, which are in order and do not overlap."""
+    # Every other string of `alternating` is what lies between two of the ranges.
+    offsets = np.zeros(2 * len(starts) + 1, np.int64)
+    offsets[1::2] = starts
+    offsets[2::2] = ends
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(content)]
+    alternating = pa.Array.from_buffers(pa.large_string(), len(offsets) - 1, buffers)
+    if is_null is not None and not is_null.any():
+        is_null = None
+    return alternating.take(pa.array(np.arange(1, len(offsets), 2), mask=is_null))
 
 
 def small_runs(array: pa.Array, size: int, start: int = 0) -> Iterator[tuple[int, int]]:

@@ -14,7 +14,7 @@ from mapflat.errors import MapflatError, RefusedError
 from mapflat.execution.runner import Runner
 from mapflat.ledger.assessment import Assessment
 from mapflat.ledger.integrity import data_files, has_checksum
-from mapflat.ledger.manifest import MAIN_TABLE, FileSet
+from mapflat.ledger.manifest import FileSet
 from mapflat.ledger.records import DatasetState
 from mapflat.ledger.safety import verdicts_of
 from mapflat.outcome import explain
@@ -25,8 +25,8 @@ from mapflat.pipeline.job import Job
 from mapflat.sources.snapshot import Dataset
 from mapflat.text import counted
 from mapflat.verification.pairing import Pairing, on_record, pair
-from mapflat.verification.parts import Compared, compare_parts
-from mapflat.verification.published import Published, read_published
+from mapflat.verification.parts import PartFindings, compare_parts
+from mapflat.verification.published import PublishedFiles, read_published
 from mapflat.verification.recording import record_verdicts
 from mapflat.verification.verdict import MismatchError, Verdict
 from mapflat.workspace import Workspace
@@ -110,7 +110,7 @@ class _Verification:
         by_checksum = 0 if skips_verified else self._check_checksums(pairing, comparable)
         self._check_listing(pairing)
 
-        rows = sum(each.rows[MAIN_TABLE] for each in published.sets)
+        rows = sum(each.rows() for each in published.sets)
         columns = sum(len(table.columns) for table in published.tables.values())
         if version and skips_verified:
             rows = version.figures.rows
@@ -155,28 +155,26 @@ class _Verification:
         if log_problem := self.assessment.damage.log_problem or flat.log_problem():
             self._problems.append(log_problem)
 
-    def _read(self, file_sets: Iterator[FlatFileSet]) -> Published:
+    def _read(self, file_sets: Iterator[FlatFileSet]) -> PublishedFiles:
         assert self.job.output
         try:
             return read_published(self.job.output, file_sets, self.job.settings)
         except MapflatError as error:
             raise MismatchError(": ".join(filter(None, (error.part, error.cause)))) from None
-        except KeyError as error:
-            raise MismatchError(f"the column map names {error}, which its schema lacks") from None
 
     def _compare(
-        self, published: Published, pairing: Pairing, groups: list[tuple[str, ...]]
-    ) -> Compared:
+        self, published: PublishedFiles, pairing: Pairing, groups: list[tuple[str, ...]]
+    ) -> PartFindings:
         """Parts that were written again go apart, so that the others get verdicts all the same."""
         unchanged = [ids for ids in groups if all(map(pairing.is_unchanged, ids))]
         changed = [ids for ids in groups if not all(map(pairing.is_unchanged, ids))]
-        total = Compared()
+        total = PartFindings()
         for own in filter(None, (unchanged, changed)):
             ids = [part_id for group in own for part_id in group]
             try:
                 compared = compare_parts(self.job, published, pairing, own)
             except MismatchError as error:
-                compared = Compared(problems=[str(error)])
+                compared = PartFindings(problems=[str(error)])
             if own is unchanged and not compared.problems:
                 self.part_verdicts = dict.fromkeys(ids, True)
             elif own is unchanged:

@@ -15,7 +15,7 @@ from mapflat.parquet.footer import FooterReader
 from mapflat.sources.tables.records import DeleteFile, TableFile
 from mapflat.storage import Location
 from mapflat.verification.arrays import Mask, Numbers
-from mapflat.verification.engine import Engine
+from mapflat.verification.engine import Engine, SizedFile
 from mapflat.verification.verdict import MismatchError
 
 _VECTOR_MAGIC = b"\xd1\xd3\x39\x64"
@@ -71,7 +71,7 @@ class Deletes:
             return content
         names = list(FooterReader().parse(content).schema.columns)
         columns = [names.index("file_path"), names.index("pos")]
-        return list(self._engine.read([(file, len(content))], columns, _ROWS_AT_ONCE))
+        return list(self._engine.read([SizedFile(file, len(content))], columns, _ROWS_AT_ONCE))
 
 
 def _framed(content: bytes, offset: int) -> bytes:

@@ -26,8 +26,8 @@ from mapflat.parquet.schema import Node
 from mapflat.parquet.vector import Array, Vector
 from mapflat.pipeline.convert.table_reader import source_reader
 from mapflat.pipeline.convert.units import Unit, plan_bands
-from mapflat.verification.selection import Gap, PublishedTable, kept_between
-from mapflat.verification.task import Task
+from mapflat.verification.selection import Interval, SelectedRows, kept_between
+from mapflat.verification.task import ComparisonTask
 from mapflat.verification.verdict import Difference, MismatchError
 
 
@@ -38,10 +38,10 @@ class _Groups:
         self.starts = [0]  # over the rows that are compared
         self.remainders: list[int] = []
         # Of each group: its rows, and the runs of them that are compared.
-        self._shapes: list[tuple[int, list[Gap]]] = []
+        self._shapes: list[tuple[int, list[Interval]]] = []
         self.rows = 0
 
-    def add(self, rows: int, runs: list[Gap], digest: int) -> None:
+    def add(self, rows: int, runs: list[Interval], digest: int) -> None:
         self.starts.append(self.starts[-1] + sum(end - start for start, end in runs))
         self._shapes.append((rows, runs))
         self.remainders.append(digest)
@@ -60,11 +60,11 @@ class _Groups:
             group += 1
 
 
-def _positions(runs: list[Gap]) -> Array:
+def _positions(runs: list[Interval]) -> Array:
     return np.concatenate([np.arange(start, end) for start, end in runs])
 
 
-def compare_digests(task: Task, name: str) -> Difference | None:
+def compare_digests(task: ComparisonTask, name: str) -> Difference | None:
     """A difference names the first row of its row group, since a digest tells no more."""
     json = JsonReader()
     try:
@@ -90,12 +90,15 @@ def compare_digests(task: Task, name: str) -> Difference | None:
             raise MismatchError(f"the content digest of {name} is not that of its child table")
         if wrong:
             start, end = groups.starts[wrong[0] : wrong[0] + 2]
-            output = f"another content digest in rows {start:,} to {end - 1:,}"
+            rows_text = f"rows {task.first_row + start:,} to {task.first_row + end - 1:,}"
+            output = f"another content digest in {rows_text}"
             return Difference(start, "", name, "one content digest", output)
     return None
 
 
-def _output_digests(task: Task, name: str, json: JsonReader) -> dict[tuple[str, str], _Groups]:
+def _output_digests(
+    task: ComparisonTask, name: str, json: JsonReader
+) -> dict[tuple[str, str], _Groups]:
     wanted = {MAIN_TABLE: [name]}
     if name and name in task.tables:
         wanted[name] = [field.name for field in task.tables[name].table.root.children]
@@ -122,10 +125,10 @@ def _output_digests(task: Task, name: str, json: JsonReader) -> dict[tuple[str, 
     return digests
 
 
-def _row_groups(published: PublishedTable) -> Iterator[tuple[TableFiles, int, list[Gap]]]:
+def _row_groups(published: SelectedRows) -> Iterator[tuple[TableFiles, int, list[Interval]]]:
     """Each row group that has rows to compare, with the runs of those rows in it."""
     start = 0
-    for files in zip(*(split.files for split in published.splits), strict=True):
+    for files in zip(*(split.files for split in published.folders), strict=True):
         segment = TableFiles([FlatFile(location) for location, _ in files], published.table)
         for group, rows in enumerate(segment.row_groups):
             kept = kept_between(start, start + rows, published.gaps)
@@ -134,7 +137,9 @@ def _row_groups(published: PublishedTable) -> Iterator[tuple[TableFiles, int, li
             start += rows
 
 
-def _source_fields(task: Task, name: str, json: JsonReader) -> Iterator[tuple[str, Node, Vector]]:
+def _source_fields(
+    task: ComparisonTask, name: str, json: JsonReader
+) -> Iterator[tuple[str, Node, Vector]]:
     tables = [Table(n, each.table.root, {}, 0, False) for n, each in task.tables.items()]
     tables.sort(key=lambda table: bool(table.name))  # the main one goes first
     projector, column = Projector(tables, task.settings, json), unparsed_node(task.fields[name])
@@ -143,7 +148,7 @@ def _source_fields(task: Task, name: str, json: JsonReader) -> Iterator[tuple[st
             continue
         row = band.first_row
         nodes = [column, *task.carried_by(name)]
-        stored = [node for node in nodes if node.name not in task.folded]
+        stored = [node for node in nodes if node.name not in task.folded_keys]
         unit = Unit(band, (name,))
         reader = source_reader(task.folder, unit, stored, tables[0].root, task.source.table)
         slices = (reader.column(n) if n in stored else reader.folder_column(n) for n in nodes)

@@ -1,4 +1,8 @@
-"""JSON, read with Python's parser, which the conversion does not use."""
+"""JSON, read with Python's parser, which the conversion does not use.
+
+A document keeps all that its text says: the order of an object's members, their repeated keys, and
+the digits of each number.
+"""
 
 from __future__ import annotations
 
@@ -11,14 +15,15 @@ from typing import Any
 from mapflat.verification.verdict import UnreadableError
 
 _DIGITS_OF_A_DOUBLE = 17
+_LONGEST_INT64 = len(str(-(2**63)))
 
 
-class Members(tuple[tuple[str, Any], ...]):
-    """An object, with its order and its repeated keys."""
+class JsonObject(tuple[tuple[str, Any], ...]):
+    """An object, as its pairs of key and value."""
 
 
 @dataclass(frozen=True, eq=False)
-class Number:
+class JsonNumber:
     """A number as it was written. It equals its other spellings, but 1 is not 1.0."""
 
     text: str
@@ -27,21 +32,28 @@ class Number:
     def is_whole(self) -> bool:
         return self.text.lstrip("-").isdigit()
 
+    @property
+    def _is_negative(self) -> bool:
+        return self.text.startswith("-")
+
     def _double(self) -> float | None:
-        """The double that the text is a way to write, if there is one."""
-        digits, value = Decimal(self.text).as_tuple().digits, float(self.text)
-        fits = len(digits) <= _DIGITS_OF_A_DOUBLE and value and math.isfinite(value)
-        return value if fits and not self.is_whole else None
+        """The double, other than zero, that the text is a way to write, if there is one."""
+        if self.is_whole or len(Decimal(self.text).as_tuple().digits) > _DIGITS_OF_A_DOUBLE:
+            return None
+        double = float(self.text)
+        return double if double and math.isfinite(double) else None
 
     def __eq__(self, other: object) -> bool:
-        if not isinstance(other, Number):
+        if not isinstance(other, JsonNumber):
             return False
         if self.text == other.text:
             return True
-        if (self.is_whole, self.text[0] == "-") != (other.is_whole, other.text[0] == "-"):
+        if self.is_whole != other.is_whole or self._is_negative != other._is_negative:
             return False
-        same_double = self._double() is not None and self._double() == other._double()
-        return same_double or Decimal(self.text) == Decimal(other.text)
+        double = self._double()
+        if double is not None and double == other._double():
+            return True
+        return Decimal(self.text) == Decimal(other.text)
 
 
 def _not_json(word: str) -> None:
@@ -49,42 +61,58 @@ def _not_json(word: str) -> None:
 
 
 _DECODER = json.JSONDecoder(
-    object_pairs_hook=Members, parse_int=Number, parse_float=Number, parse_constant=_not_json
+    object_pairs_hook=JsonObject,
+    parse_int=JsonNumber,
+    parse_float=JsonNumber,
+    parse_constant=_not_json,
 )
+_ENCODER = json.JSONEncoder(ensure_ascii=False)
 
 
 def load(text: str) -> Any:
-    """Raises ValueError for what is not JSON."""
+    """The document in a text. Raises ValueError for what is not JSON."""
     try:
         return _DECODER.decode(text)
     except RecursionError:
         raise UnreadableError("its JSON is nested too deeply to compare") from None
 
 
-def dump(value: Any) -> str:
-    if isinstance(value, Number):
-        return value.text
-    if isinstance(value, Members):
-        return "{" + ",".join(f"{dump(key)}:{dump(item)}" for key, item in value) + "}"
-    if isinstance(value, list):
-        return "[" + ",".join(map(dump, value)) + "]"
-    return json.dumps(value, ensure_ascii=False)
+def spells(text: str, document: Any) -> bool:
+    """Whether a text, which may be no JSON at all, is a way to write a document."""
+    try:
+        return bool(document == load(text))
+    except (ValueError, ArithmeticError):
+        return False
 
 
-def members_as_text(members: Members) -> list[dict[str, str | None]]:
+def dump(document: Any) -> str:
+    if isinstance(document, JsonNumber):
+        return document.text
+    if isinstance(document, JsonObject):
+        return "{" + ",".join(f"{dump(key)}:{dump(value)}" for key, value in document) + "}"
+    if isinstance(document, list):
+        return "[" + ",".join(map(dump, document)) + "]"
+    return _ENCODER.encode(document)
+
+
+def members_as_text(members: JsonObject) -> list[dict[str, str | None]]:
     """An object as map entries whose values are still JSON."""
-    return [{"0": key, "1": None if item is None else dump(item)} for key, item in members]
+    return [{"0": key, "1": None if value is None else dump(value)} for key, value in members]
 
 
-def typed(value: Any) -> tuple[str, Any]:
-    """The choice of a parsed value's union that holds it exactly, and the value as that."""
-    if isinstance(value, Members):
-        return "object", members_as_text(value)
-    if isinstance(value, bool | str):
-        return "bool" if isinstance(value, bool) else "string", value
-    if isinstance(value, Number) and value.is_whole:
-        if len(value.text) <= 20 and value.text != "-0" and -(2**63) <= int(value.text) < 2**63:
-            return "int", int(value.text)
-    elif isinstance(value, Number) and value == Number(repr(double := float(value.text))):
-        return "float", double
-    return "json", dump(value)
+def typed(document: Any) -> tuple[str, Any]:
+    """The choice of a parsed value's union that holds a document exactly, and its value as that."""
+    if isinstance(document, JsonObject):
+        return "object", members_as_text(document)
+    if isinstance(document, bool):
+        return "bool", document
+    if isinstance(document, str):
+        return "string", document
+    if isinstance(document, JsonNumber):
+        text = document.text
+        if not document.is_whole:
+            if document == JsonNumber(repr(float(text))):
+                return "float", float(text)
+        elif text != "-0" and len(text) <= _LONGEST_INT64 and -(2**63) <= int(text) < 2**63:
+            return "int", int(text)
+    return "json", dump(document)

@@ -1,11 +1,16 @@
-"""All that DuckDB does: it decodes both sides, and it tells which pairs of cells differ."""
+"""All that DuckDB does: it decodes both sides, and it tells which pairs of cells differ.
+
+It reads the files that it is given, and writes nothing.
+"""
 
 from __future__ import annotations
 
+import functools
+import os
+import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from functools import cached_property
-from typing import TYPE_CHECKING
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING, NamedTuple
 
 import duckdb
 import pyarrow as pa
@@ -19,10 +24,16 @@ from mapflat.verification.verdict import UnreadableError
 if TYPE_CHECKING:
     from mapflat.verification.filesystem import NumberedFiles
 
-File = tuple[Location, int]  # with its size
+# DuckDB decodes so many rows at once, whatever it is asked for.
+VECTOR_ROWS = 2_048
+# DuckDB's name for a row's position in its file, unless a column has taken it.
+ROW_POSITION = "file_row_number"
 
 # DuckDB keeps something of every file in a query until the query ends.
 _FILES_PER_QUERY = 64
+_GLOB_CHARACTERS = frozenset("*?[\\")
+# Other optimizers cost time for each column, and may answer from statistics in place of the data.
+_OPTIMIZERS = ("unused_columns", "filter_pushdown")
 # What DuckDB says of sound files that are beyond it. Any other error is taken for damage.
 _LIMITS = (
     "Not implemented Error",
@@ -36,87 +47,151 @@ _LIMITS = (
 )
 
 
+class SizedFile(NamedTuple):
+    location: Location
+    size: int
+
+
 class DamagedError(UnreadableError):
     """DuckDB fails on a file in a way that no sound file is known to make it."""
 
 
-@contextmanager
-def open_engine() -> Iterator[Engine]:
+def _connect(**settings: int) -> duckdb.DuckDBPyConnection:
     connection = duck.connect(
         threads=1,
         arrow_large_buffer_size=True,
         enable_external_file_cache=False,
         temp_directory="",
+        **settings,
     )
-    with connection:
-        # It would turn binary columns into geometries on the word of a footer key.
-        connection.execute("set global enable_geoparquet_conversion = false")
-        yield Engine(connection)
+    # It would turn binary columns into geometries on the word of a footer key.
+    connection.execute("set global enable_geoparquet_conversion = false")
+    optimizers = connection.execute("select name from duckdb_optimizers()").fetchall()
+    disabled = ",".join(name for (name,) in optimizers if name not in _OPTIMIZERS)
+    connection.execute(f"set global disabled_optimizers = {duck.quote_text(disabled)}")
+    return connection
+
+
+@functools.lru_cache(maxsize=4)
+def _lasting_connection(_process: int, _thread: int) -> duckdb.DuckDBPyConnection:
+    """One for each thread, since opening one takes as long as comparing a small dataset.
+
+    It serves local files only, so it keeps nothing of them and needs no threads to fetch them.
+    """
+    return _connect(async_threads=0)
+
+
+@contextmanager
+def open_engine() -> Iterator[Engine]:
+    try:
+        with ExitStack() as cleanup:
+            yield Engine(cleanup)
+    except Exception:
+        _lasting_connection.cache_clear()  # after some errors DuckDB refuses every later query
+        raise
 
 
 class Engine:
-    def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
-        self._connection = connection
+    """DuckDB, for one task. Columns go by their position in the file, since it renames some."""
 
-    @cached_property
-    def _numbered(self) -> NumberedFiles:
-        from mapflat.verification.filesystem import NumberedFiles  # fsspec is slow to import
+    def __init__(self, cleanup: ExitStack) -> None:
+        self._cleanup = cleanup
+        self._connection = _lasting_connection(os.getpid(), threading.get_ident())
+        self._is_private = False
+        self._numbered_files: NumberedFiles | None = None
 
-        self._connection.register_filesystem(files := NumberedFiles())
-        return files
-
-    def _name(self, file: Location, size: int) -> str:
-        plain = file.path.isprintable() and not set(file.path) & set("*?[\\")
-        if isinstance(file, LocalLocation) and plain:
-            return duck.quote_text(file.path)
-        return duck.quote_text(self._numbered.add(file, size))
-
-    def read(
-        self, files: Sequence[File], columns: Sequence[int], rows: int
-    ) -> Iterator[list[pa.Array]]:
-        """Batches of files of one schema. Columns go by number, since DuckDB renames some."""
-        for start in range(0, len(files), _FILES_PER_QUERY):
-            query = self._query(files[start : start + _FILES_PER_QUERY], columns)
-            yield from self._batches(query, rows)
-
-    def read_filled_rows(
-        self, file: File, columns: Sequence[int], window: range, rows: int
-    ) -> Iterator[list[pa.Array]]:
-        """Batches of the rows in `window` with a value in any of `columns`, after their numbers.
-
-        The window's first row is always there, so that the columns' types are known.
-        """
-        numbered = self._query([file], columns, first="file_row_number as n, ")
-        filled = " or ".join([f"n = {window.start}", *(f"c{n} is not null" for n in columns)])
-        in_window = f"n >= {window.start} and n < {window.stop}"
-        return self._batches(f"from ({numbered}) where {in_window} and ({filled})", rows)
-
-    def count_rows(self, file: File) -> int:
-        ((counts,),) = self._batches(f"select count(*) from ({self._query([file], [0])})", 1)
-        return int(counts[0].as_py())
+    def _private_connection(self) -> duckdb.DuckDBPyConnection:
+        """A connection for what must not outlast the engine. All later queries use it."""
+        if not self._is_private:
+            self._connection = self._cleanup.enter_context(_connect())
+            self._is_private = True
+        return self._connection
 
     def keep_footers(self) -> None:
         """Parse a file's footer only once, however many queries read the file."""
-        self._connection.execute("set global parquet_metadata_cache = true")
+        self._private_connection().execute("set global parquet_metadata_cache = true")
 
-    def _batches(self, query: str, rows: int) -> Iterator[list[pa.Array]]:
+    def read(
+        self,
+        files: Sequence[SizedFile],
+        columns: Sequence[int],
+        batch_rows: int,
+        *,
+        skipped_rows: int = 0,
+    ) -> Iterator[list[pa.Array]]:
+        """Batches of files of one schema, less the `skipped_rows` that begin the first file."""
+        if skipped_rows:
+            query = f"{self._query(files[:1], columns)} where {ROW_POSITION} >= {skipped_rows}"
+            yield from self._batches(query, batch_rows)
+            files = files[1:]
+        for start in range(0, len(files), _FILES_PER_QUERY):
+            query = self._query(files[start : start + _FILES_PER_QUERY], columns)
+            yield from self._batches(query, batch_rows)
+
+    def read_filled_rows(
+        self, file: SizedFile, columns: Sequence[int], window: range
+    ) -> Iterator[list[pa.Array]]:
+        """Batches of the rows in `window` with a value in any of `columns`, after their positions.
+
+        The window's first row is always there, so that the columns' types are known.
+        """
+        rows = f"select {ROW_POSITION} as n, {_selected(columns)} from {self._scan([file])}"
+        in_window = f"n >= {window.start} and n < {window.stop}"
+        filled = " or ".join([f"n = {window.start}", *(f"c{n} is not null" for n in columns)])
+        return self._batches(f"from ({rows}) where {in_window} and ({filled})", VECTOR_ROWS)
+
+    def count_rows(self, file: SizedFile) -> int:
+        query = f"select count(*) from {self._scan([file])}"
         with self._cursor() as cursor:
-            for batch in cursor.sql(query).to_arrow_reader(rows):
-                if len(batch):
-                    yield batch.columns
+            counts = cursor.execute(query).fetchall()
+        return int(counts[0][0])
 
-    def types(self, file: File, columns: Sequence[int]) -> list[pa.DataType]:
-        """Those that `read` gives for some of a file's columns."""
+    def types(self, file: SizedFile, columns: Sequence[int]) -> list[pa.DataType]:
+        """The types that `read` gives for some of a file's columns."""
         query = f"{self._query([file], columns)} limit 0"
         with self._cursor() as cursor:
             return cursor.sql(query).to_arrow_table().schema.types
 
-    def _query(self, files: Sequence[File], columns: Sequence[int], first: str = "") -> str:
-        selected = ", ".join(f"#{number + 1} as c{number}" for number in columns)
-        names = ", ".join(self._name(*file) for file in files)
+    def unequal(self, source: pa.ChunkedArray, output: pa.ChunkedArray) -> Mask:
+        """Which pairs differ. Null equals null and NaN equals NaN, but -0.0 is not 0.0."""
+        test = "a is distinct from b"
+        if source.type != output.type:  # a cast may round, so it has to hold both ways
+            test = (
+                "try(cast_to_type(a, b) is distinct from b) is not false"
+                " or try(cast_to_type(b, a)) is distinct from a"
+            )
+        if pa.types.is_floating(output.type):
+            test += " or coalesce(a = 0 and signbit(a::double) <> signbit(b), false)"
+        with self._connection.cursor() as cursor:
+            cursor.register("pairs", pa.table([source, output], ["a", "b"]))
+            answers = cursor.sql(f"select {test} from pairs").to_arrow_table()
+        return mask_of(answers.column(0).combine_chunks())
+
+    def _query(self, files: Sequence[SizedFile], columns: Sequence[int]) -> str:
+        return f"select {_selected(columns)} from {self._scan(files)}"
+
+    def _scan(self, files: Sequence[SizedFile]) -> str:
+        names = ", ".join(duck.quote_text(self._name(file)) for file in files)
         # As a date and a time, INT96 keeps both its far years and its nanoseconds.
-        scan = f"read_parquet([{names}], hive_partitioning = false, int96_as = 'struct')"
-        return f"select {first}{selected} from {scan}"
+        return f"read_parquet([{names}], hive_partitioning = false, int96_as = 'struct')"
+
+    def _name(self, file: SizedFile) -> str:
+        path = file.location.path
+        is_plain = path.isprintable() and _GLOB_CHARACTERS.isdisjoint(path)
+        if isinstance(file.location, LocalLocation) and is_plain:
+            return path
+        if self._numbered_files is None:
+            from mapflat.verification.filesystem import NumberedFiles  # fsspec is slow to import
+
+            self._numbered_files = NumberedFiles()
+            self._private_connection().register_filesystem(self._numbered_files)
+        return self._numbered_files.add(file.location, file.size)
+
+    def _batches(self, query: str, batch_rows: int) -> Iterator[list[pa.Array]]:
+        with self._cursor() as cursor:
+            for batch in cursor.sql(query).to_arrow_reader(batch_rows):
+                if len(batch):
+                    yield batch.columns
 
     @contextmanager
     def _cursor(self) -> Iterator[duckdb.DuckDBPyConnection]:
@@ -125,8 +200,8 @@ class Engine:
             with self._connection.cursor() as cursor:
                 yield cursor
         except (duckdb.Error, pa.ArrowException, OSError, UnicodeError) as error:
-            if "_numbered" in self.__dict__ and self._numbered.failure:
-                raise self._numbered.failure from None
+            if self._numbered_files and self._numbered_files.failure:
+                raise self._numbered_files.failure from None
             message = str(error).partition("\n")[0]
             cause = message[:200]
             # Through Arrow only the text of an error arrives. This one is not the file's fault.
@@ -136,48 +211,44 @@ class Engine:
                 raise UnreadableError(f"DuckDB cannot read it ({cause})") from None
             raise DamagedError(f"DuckDB finds it damaged ({cause})") from None
 
-    def unequal(self, source: pa.ChunkedArray, output: pa.ChunkedArray) -> Mask:
-        """Which pairs differ. Null equals null and NaN equals NaN, but -0.0 is not 0.0."""
-        test = "a is distinct from b"
-        if source.type != output.type:  # a cast may round, so it has to hold both ways
-            test = "cast_to_type(a, b) is distinct from b"
-            test = f"try({test}) is not false or try(cast_to_type(b, a)) is distinct from a"
-        if pa.types.is_floating(output.type):
-            test += " or coalesce(a = 0 and signbit(a::double) <> signbit(b), false)"
-        self._connection.register("pairs", pa.table([source, output], ["a", "b"]))
-        try:
-            found = self._connection.sql(f"select {test} from pairs").to_arrow_table()
-        finally:
-            self._connection.unregister("pairs")
-        return mask_of(found.column(0).combine_chunks())
+
+def _selected(columns: Sequence[int]) -> str:
+    return ", ".join(f"#{position + 1} as c{position}" for position in columns)
 
 
-class Rows:
-    """Batches cut again, to whatever lengths the other side's have."""
+class RowStream:
+    """Batches of columns, handed out again in whatever lengths are asked for."""
 
     def __init__(self, batches: Iterator[list[pa.Array]]) -> None:
         self._batches = batches
-        self._held: list[pa.Array] = []
+        self._batch: list[pa.Array] = []
+        self._length = 0
         self._used = 0
 
     def take(self, count: int) -> list[pa.Array]:
         pieces = []
         while count:
-            if not self._refill():
+            if not self._has_rows():
                 raise DamagedError("DuckDB finds fewer rows than the footers declare")
-            step = min(count, len(self._held[0]) - self._used)
-            whole = step == len(self._held[0])
-            pieces.append(self._held if whole else [a.slice(self._used, step) for a in self._held])
-            self._used, count = self._used + step, count - step
+            step = min(count, self._length - self._used)
+            if step == self._length:
+                pieces.append(self._batch)
+            else:
+                pieces.append([column.slice(self._used, step) for column in self._batch])
+            self._used += step
+            count -= step
         if len(pieces) == 1:
             return pieces[0]
         return [end_to_end(column) for column in zip(*pieces, strict=True)]
 
-    def _refill(self) -> bool:
-        if not self._held or self._used == len(self._held[0]):
-            self._held, self._used = next(self._batches, []), 0
-        return bool(self._held)
-
-    def finish(self) -> None:
-        if self._refill():
+    def require_end(self) -> None:
+        if self._has_rows():
             raise DamagedError("DuckDB finds more rows than the footers declare")
+
+    def _has_rows(self) -> bool:
+        if self._used == self._length:
+            self._batch = []  # so that two batches are not in memory at once
+            self._batch = next(self._batches, [])
+            self._length = len(self._batch[0]) if self._batch else 0
+            self._used = 0
+        return bool(self._batch)

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 
 from mapflat.ledger.assessment import Assessment
 from mapflat.ledger.manifest import (
-    MAIN_TABLE,
     FileSet,
     PartRecord,
     RowRange,
@@ -16,6 +15,9 @@ from mapflat.ledger.manifest import (
 from mapflat.pipeline.discover.format_1_ranges import RangeCutter
 from mapflat.sources.snapshot import SourcePart
 from mapflat.verification.published import PublishedSet
+
+# The parts that have one run of flat rows: a single one, but for the ranges of format 1.
+PartIds = tuple[str, ...]
 
 
 @dataclass
@@ -94,7 +96,7 @@ def _with_ranges(
     own = [p for p in assessment.dataset.parts if is_folded or p.partition == file_set.partition]
     unknown = PartRecord(f"{file_set.version}/{file_set.partition}", "", 0, "", 0)
     parts = tuple(PartRecord.of(part, batch=0) for part in own) or (unknown,)
-    return replace(file_set, ranges=(RowRange(parts, file_set.rows[MAIN_TABLE]),))
+    return replace(file_set, ranges=(RowRange(parts, file_set.rows()),))
 
 
 def _in_row_order(sets: list[PublishedSet]) -> list[PublishedSet]:

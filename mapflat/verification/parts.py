@@ -1,40 +1,36 @@
-"""Comparing some parts with their flat rows, cell by cell, shared out by columns."""
+"""Comparing some parts with their flat rows, cell by cell, on the workers."""
 
 from __future__ import annotations
 
-import math
-from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 from msgspec import structs
 
 from mapflat.ledger.manifest import MAIN_TABLE
-from mapflat.pipeline.discover.footers import BYTES_PER_VALUE
 from mapflat.pipeline.discover.stage import SourceSchema, source_schema
 from mapflat.pipeline.job import Job
 from mapflat.text import counted
 from mapflat.verification.compare import run_task
-from mapflat.verification.pairing import Pairing
-from mapflat.verification.published import Published, source_fields
+from mapflat.verification.pairing import Pairing, PartIds
+from mapflat.verification.published import PublishedFiles, source_fields
 from mapflat.verification.schemas import require_covered
-from mapflat.verification.selection import PublishedTable, select_rows
-from mapflat.verification.task import Task
-from mapflat.verification.verdict import Difference, MismatchError, Substitute
-
-# DuckDB holds buffers for every column that it reads, so a task takes about this many.
-_COLUMNS_PER_TASK = 500
+from mapflat.verification.selection import SelectedRows, select_rows
+from mapflat.verification.task import ComparisonTask
+from mapflat.verification.task_planning import plan_tasks
+from mapflat.verification.verdict import Difference, MismatchError, Substitute, earliest
 
 
 @dataclass
-class Compared:
+class PartFindings:
+    """What the comparison of some parts found."""
+
     problems: list[str] = field(default_factory=list)
     difference: Difference | None = None
     substitutes: set[Substitute] = field(default_factory=set)
     dropped: tuple[str, ...] = ()  # the source's columns that rules leave out
 
-    def add(self, other: Compared) -> None:
+    def add(self, other: PartFindings) -> None:
         self.problems += other.problems
         self.difference = self.difference or other.difference
         self.substitutes |= other.substitutes
@@ -42,92 +38,95 @@ class Compared:
 
 
 def compare_parts(
-    job: Job, published: Published, pairing: Pairing, groups: list[tuple[str, ...]]
-) -> Compared:
-    """`groups` has the ids of the parts in row order: one in each, but for ranges of format 1."""
+    job: Job, published: PublishedFiles, pairing: Pairing, groups: list[PartIds]
+) -> PartFindings:
+    """Compare the parts in `groups`, which are in row order. Raises MismatchError for a schema."""
     ids = [part_id for group in groups for part_id in group]
-    parts = tuple(pairing.originals[part_id] for part_id in ids)
-    job = replace(job, dataset=replace(job.dataset, parts=parts))
-    source = source_schema(job)
-    tables = select_rows(published, pairing.sets_of(set(ids)), set(ids))
-    whole = _whole_task(job, source, tables)
-    main = tables[MAIN_TABLE].partitions
-    compared = Compared(dropped=source.dropped)
+    originals = tuple(pairing.originals[part_id] for part_id in ids)
+    job = replace(job, dataset=replace(job.dataset, parts=originals))
 
-    # A row can be in the wrong Hive folder only where a part or a file starts.
-    starts = np.union1d(whole.partitions.starts, main.starts)
-    starts = starts[starts < min(source.rows, main.rows)]
-    differences = list(filter(None, [whole.misplaced(MAIN_TABLE, starts, starts)]))
-    tasks = list(_shares(whole, job.runner.capacity.workers if job.runner.executor else 1))
+    def select(parts: slice) -> dict[str, SelectedRows]:
+        chosen = set(ids[parts])
+        return select_rows(published, pairing.sets_of(chosen), chosen)
+
+    whole = _whole_task(job, source_schema(job), select(slice(None)))
+    findings = PartFindings(dropped=whole.source.dropped)
+    row_problem = _row_count_problem(whole, pairing, groups)
+    if row_problem:
+        findings.problems.append(row_problem)
+
+    # Parts can be compared apart only if each has its own flat rows, and the right number of them.
+    are_separable = len(groups) == len(ids) and not row_problem
+    workers = job.runner.capacity.workers if job.runner.executor else 1
+    tasks = plan_tasks(whole, workers, select if are_separable else None)
+    differences = [_first_misplaced(whole)]
     size = job.dataset.size
     job.report("verify", 0, size)
-    for done, findings in enumerate(job.runner.map(run_task, tasks), 1):
-        differences += findings.differences
-        compared.substitutes.update(findings.substitutes)
+    for done, result in enumerate(job.runner.map(run_task, tasks), 1):
+        differences.append(result.difference)
+        findings.substitutes.update(result.substitutes)
         job.report("verify", size * done // len(tasks), size)
 
-    source_rows = dict(zip(ids, (part.rows for part in source.parts), strict=True))
-    flat_rows = pairing.flat_rows
-    uneven = [
-        group for group in groups if sum(map(source_rows.__getitem__, group)) != flat_rows[group]
-    ]
-    if main.rows != source.rows:
-        rows = counted(source.rows, "row")
-        compared.problems.append(f"the source has {rows}, the output {main.rows:,}")
-    elif uneven:
-        path = pairing.originals[uneven[0][0]].path
-        compared.problems.append(f"{path} has another number of rows than the output has of it")
-    if differences:
-        compared.difference = _located(min(differences, key=lambda each: each.row), whole)
-        compared.problems.append(str(compared.difference))
-    return compared
+    first = earliest(differences)
+    if first:
+        findings.difference = _with_its_part(first, whole)
+        findings.problems.append(str(findings.difference))
+    return findings
 
 
-def _whole_task(job: Job, source: SourceSchema, tables: dict[str, PublishedTable]) -> Task:
-    settings = job.settings
-    fields = source_fields({name: each.table for name, each in tables.items()})
-    folded = tuple(k for k in source.partition_keys if k in fields and not source.root.child(k))
-    if folded and (lost := [key for key in source.partition_keys if key not in folded]):
-        raise MismatchError(f"the Hive key {lost[0]} has no column in the output")
-    for each in tables.values():
-        traced = {column.path[0] for column in each.table.columns if column.path}
-        if lost := [node.name for node in each.table.root.children if node.name not in traced]:
-            raise MismatchError(f"the source's {lost[0]} has no column in the output")
+def _whole_task(job: Job, source: SourceSchema, tables: dict[str, SelectedRows]) -> ComparisonTask:
+    """The task of all columns and parts, provided that the output has a place for each column."""
+    fields = source_fields({name: selected.table for name, selected in tables.items()})
+    keys = source.partition_keys
+    folded_keys = tuple(key for key in keys if key in fields and not source.root.child(key))
+    for key in keys:
+        if folded_keys and key not in folded_keys:
+            raise MismatchError(f"the Hive key {key} has no column in the output")
+    for selected in tables.values():
+        with_columns = {column.path[0] for column in selected.table.columns if column.path}
+        for node in selected.table.root.children:
+            if node.name not in with_columns:
+                raise MismatchError(f"the source's {node.name} has no column in the output")
     for schema in source.variants.values():
-        require_covered(schema, fields.values(), settings)
-    return Task(
+        require_covered(schema, fields.values(), job.settings)
+    return ComparisonTask(
         folder=job.dataset.folder,
         source=source,
-        schemas=[source.descriptions[part.path].root for part in source.parts],
         tables=tables,
-        settings=settings,
+        settings=job.settings,
         capacity=job.runner.capacity,
-        folded=folded,
+        folded_keys=folded_keys,
         fields=fields,
-        row_numbers=True,
+        checks_row_numbers=True,
     )
 
 
-def _shares(whole: Task, workers: int) -> Iterator[Task]:
-    """Columns in groups of about equal work. Each top-level column is read once."""
-    widths = Counter(str(c.path[0]) for c in whole.tables[""].table.columns if c.path)
-    loads, rows = whole.source.column_loads, whole.source.rows
-    work = {n: loads.get(n, 0) // BYTES_PER_VALUE + widths[n] * (rows + 1) for n in whole.fields}
-    count = math.ceil(widths.total() / _COLUMNS_PER_TASK / workers) * workers
-    totals = [0] * max(min(count, len(work)), 1)
-    groups: list[set[str]] = [set() for _ in totals]
-    for name in sorted(work, key=lambda name: -work[name]):
-        groups[least := totals.index(min(totals))].add(name)
-        totals[least] += work[name]
-    for number, names in enumerate(groups):
-        fields = {name: node for name, node in whole.fields.items() if name in names}
-        tables = {name: each for name, each in whole.tables.items() if name in names}
-        tables[""] = whole.tables[""].narrowed(names, row_numbers=not number)
-        numbered = any(not column.path for column in tables[""].table.columns)
-        yield replace(whole, fields=fields, tables=tables, row_numbers=numbered)
+def _row_count_problem(
+    whole: ComparisonTask, pairing: Pairing, groups: list[PartIds]
+) -> str | None:
+    source = whole.source
+    if whole.main.rows != source.rows:
+        return f"the source has {counted(source.rows, 'row')}, the output {whole.main.rows:,}"
+    flat_rows = pairing.flat_rows
+    parts = iter(source.parts)
+    for group in groups:
+        if sum(next(parts).rows for _ in group) != flat_rows[group]:
+            path = pairing.originals[group[0]].path
+            return f"{path} has another number of rows than the output has of it"
+    return None
 
 
-def _located(found: Difference, task: Task) -> Difference:
-    number = min(int(task.partitions.numbers(np.array(found.row))), len(task.source.parts) - 1)
-    within = found.row - int(task.partitions.starts[number])
-    return structs.replace(found, part=task.source.parts[number].path, row_in_part=within)
+def _first_misplaced(whole: ComparisonTask) -> Difference | None:
+    # A row can be in the wrong Hive folder only where a part or a file starts.
+    starts = np.union1d(whole.partitions.starts, whole.main.partitions.starts)
+    starts = starts[starts < min(whole.partitions.rows, whole.main.rows)]
+    return whole.misplaced(MAIN_TABLE, starts, starts)
+
+
+def _with_its_part(difference: Difference, whole: ComparisonTask) -> Difference:
+    part = int(whole.partitions.runs_at(np.array(difference.row)))
+    return structs.replace(
+        difference,
+        part=whole.source.parts[part].path,
+        row_in_part=difference.row - int(whole.partitions.starts[part]),
+    )

@@ -16,7 +16,7 @@ from mapflat.parquet.schema import Node
 from mapflat.parquet.types import TEXT_KINDS, Scalar
 from mapflat.verification import documents
 from mapflat.verification.arrays import integers, items_of, present
-from mapflat.verification.documents import Members, Number
+from mapflat.verification.documents import JsonNumber, JsonObject
 
 _NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1, "": 1}
 _INFINITIES = (2**63 - 1, 1 - 2**63)
@@ -28,10 +28,10 @@ class _TextOrObject:
     """A string under parse_json, which the output may hold either as it was or parsed."""
 
     text: str
-    members: Members | None
+    members: JsonObject | None
 
     def __eq__(self, other: object) -> bool:
-        return other == self.text or (isinstance(other, Members) and other == self.members)
+        return other == self.text or (isinstance(other, JsonObject) and other == self.members)
 
 
 def from_array(array: pa.Array, node: Node) -> list[Any]:
@@ -44,7 +44,7 @@ def from_array(array: pa.Array, node: Node) -> list[Any]:
     values: list[Any]
     if node.kind == "union" and pa.types.is_struct(array.type):
         objects = from_array(array.field(0), node.children[0])
-        members = (None if found is None else Members(found) for found in objects)
+        members = (None if found is None else JsonObject(found) for found in objects)
         values = list(map(_TextOrObject, array.field(1).to_pylist(), members))
     elif node.kind == "union":
         return [None if text is None else documents.load(text) for text in array.to_pylist()]
@@ -111,12 +111,12 @@ def from_json(value: Any, node: Node) -> Any:
     if node.kind == "leaf":
         if isinstance(value, str):
             return from_literal(value, node.scalar)
-        if node.scalar.kind not in TEXT_KINDS and isinstance(value, Number | bool):
+        if node.scalar.kind not in TEXT_KINDS and isinstance(value, JsonNumber | bool):
             return from_literal(documents.dump(value), node.scalar)
     elif node.kind == "struct":
         return _fields(value, node)
     elif node.kind == "map" and node.key.kind == "leaf":
-        if isinstance(value, Members):
+        if isinstance(value, JsonObject):
             return [(from_literal(k, node.key.scalar), from_json(v, node.item)) for k, v in value]
     elif isinstance(value, list):
         return [_fields(v, node) if node.kind == "map" else from_json(v, node.item) for v in value]
@@ -125,17 +125,17 @@ def from_json(value: Any, node: Node) -> Any:
 
 def _fields(value: Any, node: Node) -> tuple[Any, ...]:
     names = [child.name for child in node.children]
-    if not isinstance(value, Members) or [name for name, _ in value] != names:
+    if not isinstance(value, JsonObject) or [name for name, _ in value] != names:
         raise ValueError(f"not a {node}")
     return tuple(from_json(v, child) for (_, v), child in zip(value, node.children, strict=True))
 
 
 def shown(array: pa.Array, index: int, node: Node) -> str:
     """One value, for a message."""
-    return cut(text_of(from_array(array.slice(index, 1), node)[0], node))
+    return shortened(text_of(from_array(array.slice(index, 1), node)[0], node))
 
 
-def cut(text: str) -> str:
+def shortened(text: str) -> str:
     return text if len(text) <= _SHOWN else f"{text[:_SHOWN]}..."
 
 

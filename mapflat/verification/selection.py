@@ -1,4 +1,7 @@
-"""The flat rows that a comparison reads: those of some parts, without the others in their files."""
+"""Which flat rows a comparison covers: those of some parts, without the others in their files.
+
+It reads a published column only where a child table's rows must be told from its parent's counts.
+"""
 
 from __future__ import annotations
 
@@ -9,172 +12,211 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-import pyarrow as pa
 
-from mapflat.flatten.columns import FlatTable
+from mapflat.flatten.columns import FlatColumn, FlatTable
 from mapflat.ledger.manifest import MAIN_TABLE, RowNumbers
 from mapflat.verification.arrays import Numbers
-from mapflat.verification.engine import Engine, File, open_engine
-from mapflat.verification.published import Published, PublishedSet
+from mapflat.verification.engine import ROW_POSITION, SizedFile, open_engine
+from mapflat.verification.published import Positions, PublishedFiles, PublishedSet, StoredSizes
 
-# Rows from one position up to another.
-Gap = tuple[int, int]
-_BATCH = 1 << 16
+# The rows from one position up to, and without, another.
+Interval = tuple[int, int]
+
+_COUNTS_PER_BATCH = 1 << 16
 
 
 @dataclass(frozen=True)
-class Stretches:
+class RowRuns:
     """Consecutive runs of rows, each with a label: its partition, or its first row's number."""
 
-    names: Numbers
+    labels: Numbers
     starts: Numbers  # with the number of rows at the end
 
     @classmethod
-    def of(cls, runs: Iterable[tuple[str | int, int]], kind: type = object) -> Stretches:
+    def of(cls, runs: Iterable[tuple[str | int, int]], label_type: type = object) -> RowRuns:
+        """From the label and the length of each run."""
         runs = list(runs)
-        names: Numbers = np.array([name for name, _ in runs], kind)
-        return cls(names, np.cumsum([0, *(rows for _, rows in runs)]))
+        labels: Numbers = np.array([label for label, _ in runs], label_type)
+        return cls(labels, np.cumsum([0, *(length for _, length in runs)]))
+
+    def __len__(self) -> int:
+        return len(self.labels)
 
     @property
     def rows(self) -> int:
         return int(self.starts[-1])
 
-    def numbers(self, rows: Numbers) -> Numbers:
+    def runs_at(self, rows: Numbers) -> Numbers:
         """Which run each row is in. Rows past the end count for the last."""
-        return np.minimum(np.searchsorted(self.starts, rows, "right"), len(self.names)) - 1
+        return np.minimum(np.searchsorted(self.starts, rows, "right"), len(self)) - 1
 
-    def at(self, rows: Numbers) -> Numbers:
-        return self.names[self.numbers(rows)]
-
-
-@dataclass(frozen=True)
-class Split:
-    """One folder, with all or some of a table's columns."""
-
-    files: list[File]
-    numbers: dict[str, int]  # the position of each column in the `widest` file
-    widest: File
-    positions: list[dict[str, int]]  # of the columns that each of the `files` has
-
-    def read(self, engine: Engine, rows: int) -> Iterator[list[pa.Array]]:
-        """Batches of the columns, with nulls where a table's older file lacks one."""
-
-        def places(pair: tuple[File, dict[str, int]]) -> list[int | None]:
-            return [pair[1].get(name) for name in self.numbers]
-
-        types: list[pa.DataType] = []
-        for own, pairs in itertools.groupby(zip(self.files, self.positions, strict=True), places):
-            files = [file for file, _ in pairs]
-            present = [position for position in own if position is not None]
-            if len(present) == len(own):
-                yield from engine.read(files, present, rows)
-                continue
-            types = types or engine.types(self.widest, list(self.numbers.values()))
-            # Any column tells how many rows there are.
-            for batch in engine.read(files, present or [0], rows):
-                arrays = iter(batch)
-                yield [
-                    pa.nulls(len(batch[0]), kind) if position is None else next(arrays)
-                    for position, kind in zip(own, types, strict=True)
-                ]
+    def labels_at(self, rows: Numbers) -> Numbers:
+        return self.labels[self.runs_at(rows)]
 
 
-@dataclass(frozen=True)
-class PublishedTable:
+@dataclass(frozen=True, kw_only=True)
+class FolderColumns:
+    """Some columns of a table that lie in one folder, and the files to read them from."""
+
+    names: list[str]
+    files: list[SizedFile]
+    positions: list[Positions]  # for each file. An older file of a table may lack columns.
+    # A file that has all columns, and so tells their types.
+    newest_file: SizedFile
+    newest_positions: Positions
+
+
+@dataclass(frozen=True, kw_only=True)
+class SelectedRows:
+    """The rows of one flat table that are compared."""
+
     table: FlatTable
-    splits: list[Split]
-    gaps: list[Gap]  # the rows of the files, end to end, that are left out
+    folders: list[FolderColumns]
+    sizes: StoredSizes  # of the files as a whole
+    gaps: list[Interval]  # the rows of the files, end to end, that are left out
+    skipped_rows: int  # those of a leading gap that need not even be read
     # Of the rows that are left.
-    partitions: Stretches
-    numbering: Stretches
+    partitions: RowRuns
+    numbering: RowRuns
+
+    @property
+    def rows(self) -> int:
+        return self.partitions.rows
+
+    @property
+    def early_end(self) -> int | None:
+        """Where reading may stop, if the files end with a gap."""
+        if self.gaps and self.gaps[-1][1] == self.sizes.rows:
+            return self.gaps[-1][0]
+        return None
 
     def row_numbers(self, rows: Numbers) -> Numbers:
         """The numbers that the rows at these positions should have."""
-        if not len(self.numbering.names):
+        if not self.numbering:
             return rows
-        runs = self.numbering.numbers(rows)
-        return self.numbering.names[runs] + rows - self.numbering.starts[runs]
+        runs = self.numbering.runs_at(rows)
+        return self.numbering.labels[runs] + rows - self.numbering.starts[runs]
 
-    def narrowed(self, fields: Collection[str], *, row_numbers: bool) -> PublishedTable:
-        """With the columns that come from some top-level fields only."""
-        table = self.table
-        columns = [c for c in table.columns if (c.path[0] in fields if c.path else row_numbers)]
-        containers = tuple(c for c in table.containers if c.path[0] in fields)
-        splits = [
-            replace(s, numbers={c.name: s.numbers[c.name] for c in columns if c.name in s.numbers})
-            for s in self.splits
-        ]
-        narrow = FlatTable(table.name, table.root, tuple(columns), containers)
-        return replace(self, table=narrow, splits=[split for split in splits if split.numbers])
+    def narrowed(self, fields: Collection[str], *, with_row_numbers: bool) -> SelectedRows:
+        """The same rows, with only the columns that come from some top-level fields."""
+
+        def is_wanted(column: FlatColumn) -> bool:
+            return column.path[0] in fields if column.path else with_row_numbers
+
+        columns = tuple(filter(is_wanted, self.table.columns))
+        containers = tuple(it for it in self.table.containers if it.path[0] in fields)
+        folders = []
+        for folder in self.folders:
+            names = [column.name for column in columns if column.name in folder.newest_positions]
+            if names:
+                folders.append(replace(folder, names=names))
+        table = FlatTable(self.table.name, self.table.root, columns, containers)
+        return replace(self, table=table, folders=folders)
 
 
 def select_rows(
-    published: Published, sets: Sequence[PublishedSet], parts: Collection[str]
-) -> dict[str, PublishedTable]:
-    """By table, the rows in `sets` of the parts with these ids."""
-    main_gaps = [_gaps_in(each, parts) for each in sets]
-    tables = {}
-    for name, table in published.tables.items():
-        gaps: list[Gap] = []
-        partitions: list[tuple[str, int]] = []
-        numbering: list[tuple[int, int]] = []
-        start = 0
-        for each, own_gaps in zip(sets, main_gaps, strict=True):
-            if name != MAIN_TABLE and own_gaps:
-                own_gaps = _gaps_of_items(published, each, name, own_gaps)
-            gaps += [(start + first, start + end) for first, end in own_gaps]
-            left_out = sum(end - first for first, end in own_gaps)
-            partitions.append((each.partition, max(each.rows[name] - left_out, 0)))
-            numbering += _without(each.numbers[name], own_gaps)
-            start += each.rows[name]
-        splits = [
-            Split(
-                files=[file for each in sets for file in each.files[suffix]],
-                numbers=positions,
-                widest=published.widest[suffix],
-                positions=[each.positions[suffix] for each in sets for _ in each.files[suffix]],
-            )
-            for suffix, positions in published.positions[name].items()
-        ]
-        tables[name] = PublishedTable(
-            table, splits, gaps, Stretches.of(partitions), Stretches.of(numbering, np.int64)
-        )
-    return tables
+    published: PublishedFiles, sets: Sequence[PublishedSet], part_ids: Collection[str]
+) -> dict[str, SelectedRows]:
+    """By table, the rows that some parts have in `sets`."""
+    return {name: _select(published, name, sets, part_ids) for name in published.tables}
 
 
-def _gaps_in(file_set: PublishedSet, parts: Collection[str]) -> list[Gap]:
-    gaps: list[Gap] = []
+def _select(
+    published: PublishedFiles, table: str, sets: Sequence[PublishedSet], part_ids: Collection[str]
+) -> SelectedRows:
+    gaps: list[Interval] = []
+    partitions: list[tuple[str, int]] = []
+    numbering: list[tuple[int, int]] = []
+    first_row = 0
+    for file_set in sets:
+        gaps_in_set = _rows_of_other_parts(file_set, part_ids)
+        if table != MAIN_TABLE and gaps_in_set:
+            gaps_in_set = _gaps_in_child_table(published, file_set, table, gaps_in_set)
+        gaps += [(first_row + start, first_row + end) for start, end in gaps_in_set]
+        left_out = sum(end - start for start, end in gaps_in_set)
+        partitions.append((file_set.partition, max(file_set.rows(table) - left_out, 0)))
+        numbering += _numbers_outside(file_set.row_numbers[table], gaps_in_set)
+        first_row += file_set.rows(table)
+
+    skipped_rows = 0
+    if gaps and gaps[0][0] == 0 and _can_skip_into(sets[0]):
+        skipped_rows = min(gaps[0][1], sets[0].rows(table))
+    return SelectedRows(
+        table=published.tables[table],
+        folders=[_folder(published, suffix, sets) for suffix in published.suffixes[table]],
+        sizes=StoredSizes.total([file_set.sizes[table] for file_set in sets]),
+        gaps=gaps,
+        skipped_rows=skipped_rows,
+        partitions=RowRuns.of(partitions),
+        numbering=RowRuns.of(numbering, np.int64),
+    )
+
+
+def _can_skip_into(file_set: PublishedSet) -> bool:
+    """Whether DuckDB can start at a row of the set: only within a file, and by its position."""
+    if any(len(files) > 1 for files in file_set.files.values()):
+        return False
+    return not any(map(hides_row_positions, file_set.positions.values()))
+
+
+def hides_row_positions(column_names: Iterable[str]) -> bool:
+    """Whether a column has the name by which DuckDB gives each row's position."""
+    return ROW_POSITION in map(str.lower, column_names)
+
+
+def _folder(published: PublishedFiles, suffix: str, sets: Sequence[PublishedSet]) -> FolderColumns:
+    newest = published.newest
+    assert newest
+    files: list[SizedFile] = []
+    positions: list[Positions] = []
+    for file_set in sets:
+        files += file_set.files[suffix]
+        positions += [file_set.positions[suffix]] * len(file_set.files[suffix])
+    return FolderColumns(
+        names=list(newest.positions[suffix]),
+        files=files,
+        positions=positions,
+        newest_file=newest.files[suffix][0],
+        newest_positions=newest.positions[suffix],
+    )
+
+
+def _rows_of_other_parts(file_set: PublishedSet, part_ids: Collection[str]) -> list[Interval]:
+    gaps: list[Interval] = []
     end = 0
     for row_range in file_set.ranges:
         start = end
         end += row_range.rows
-        if row_range.parts[0].id in parts or start == end:
+        if row_range.parts[0].id in part_ids or start == end:
             continue
         if gaps and gaps[-1][1] == start:
-            start = gaps.pop()[0]
+            start, _ = gaps.pop()
         gaps.append((start, end))
     return gaps
 
 
-def _gaps_of_items(
-    published: Published, file_set: PublishedSet, table: str, gaps: list[Gap]
-) -> list[Gap]:
+def _gaps_in_child_table(
+    published: PublishedFiles, file_set: PublishedSet, table: str, gaps: list[Interval]
+) -> list[Interval]:
     """The rows of a child table that belong to the parent's gaps, going by the parent's counts."""
-    name = published.tables[MAIN_TABLE].branch(table).columns["value"].name
-    suffix = next(suffix for suffix, own in published.positions[MAIN_TABLE].items() if name in own)
-    position = file_set.positions[suffix][name]
+    count_column = published.tables[MAIN_TABLE].branch(table).columns["value"].name
+    suffix = next(
+        suffix
+        for suffix in published.suffixes[MAIN_TABLE]
+        if count_column in file_set.positions[suffix]
+    )
+    position = file_set.positions[suffix][count_column]
     with open_engine() as engine:
-        batches = engine.read(file_set.files[suffix], [position], _BATCH)
+        batches = engine.read(file_set.files[suffix], [position], _COUNTS_PER_BATCH)
         counts = [column.fill_null(0).to_numpy() for (column,) in batches]
     items_before = np.cumsum(np.concatenate([[0], *counts]))
-    last = len(items_before) - 1
-    return [(int(items_before[min(a, last)]), int(items_before[min(b, last)])) for a, b in gaps]
+    return [(start, end) for start, end in items_before.take(gaps, mode="clip").tolist()]
 
 
-def kept_between(start: int, end: int, gaps: Sequence[Gap]) -> Iterator[Gap]:
+def kept_between(start: int, end: int, gaps: Sequence[Interval]) -> Iterator[Interval]:
     """The runs of rows from `start` up to `end` that lie in no gap."""
-    first = max(bisect.bisect_right(gaps, (start, math.inf)) - 1, 0)
-    for gap_start, gap_end in itertools.islice(gaps, first, None):
+    first_gap = max(bisect.bisect_right(gaps, (start, math.inf)) - 1, 0)
+    for gap_start, gap_end in itertools.islice(gaps, first_gap, None):
         if gap_start >= end:
             break
         if gap_start > start:
@@ -184,10 +226,10 @@ def kept_between(start: int, end: int, gaps: Sequence[Gap]) -> Iterator[Gap]:
         yield start, end
 
 
-def _without(runs: list[RowNumbers], gaps: list[Gap]) -> Iterator[tuple[int, int]]:
-    """The first number and the length of each run of numbers that the gaps leave."""
-    start = 0
+def _numbers_outside(runs: list[RowNumbers], gaps: list[Interval]) -> Iterator[tuple[int, int]]:
+    """The first number and the length of each run of row numbers that the gaps leave."""
+    run_start = 0
     for run in runs:
-        for first, end in kept_between(start, start + run.rows, gaps):
-            yield run.first + first - start, end - first
-        start += run.rows
+        for start, end in kept_between(run_start, run_start + run.rows, gaps):
+            yield run.first + start - run_start, end - start
+        run_start += run.rows

@@ -21,7 +21,6 @@ from mapflat.parquet.julian import Calendar
 from mapflat.parquet.schema import Node, Place, dotted
 from mapflat.parquet.types import TEXT_KINDS, TICKS_PER_SECOND, Scalar
 from mapflat.parquet.wire import Physical
-from mapflat.verification import documents
 from mapflat.verification.arrays import (
     fields_of,
     integers,
@@ -34,10 +33,9 @@ from mapflat.verification.arrays import (
     structs_of,
 )
 from mapflat.verification.casts import as_cast, as_doubles
+from mapflat.verification.parsed_json import objects_in
 from mapflat.verification.schemas import require_type, sources_of
 from mapflat.verification.verdict import MismatchError, UnreadableError
-
-JSON_OBJECT = pa.large_list(pa.struct([("0", pa.large_string()), ("1", pa.large_string())]))
 
 # From these on, the Julian calendar of older Java writers agrees with the Gregorian one.
 _GREGORIAN_DAYS, _GREGORIAN_SECONDS = -141_427, -2_208_988_800
@@ -174,20 +172,13 @@ class Shaper:
         return structs_of([maps, lists_of(lengths, keys, valid), whole_lists], valid)
 
     def _parsed(self, texts: pa.Array, node: Node, place: Place) -> pa.Array:
-        objects = pa.array(map(_members, texts.to_pylist()), JSON_OBJECT)
+        objects = objects_in(texts)
         return structs_of([self._filtered(objects, node.children[0], place), texts], present(texts))
 
 
-def _members(text: str | None) -> list[dict[str, str | None]] | None:
-    try:
-        value = documents.load(text or "")
-        if not isinstance(value, documents.Members):
-            return None
-        if "\\u" in (text or ""):
-            documents.dump(value).encode()  # an escape may spell half a character
-    except ValueError:
-        return None
-    return documents.members_as_text(value)
+def shape_output(array: pa.Array, node: Node) -> pa.Array:
+    """Flat cells in the shape of their node. No rule and no old calendar applies to them."""
+    return Shaper().shape(array, node, node)
 
 
 def _matches(key: str | None, patterns: tuple[str, ...]) -> bool:

@@ -16,7 +16,7 @@ _CELLS_WORTH_A_SORT = 64
 
 
 @dataclass(frozen=True)
-class Sparse:
+class SparseColumn:
     """A column of `length` rows, which has `values` in `rows` and is null in all others."""
 
     length: int
@@ -24,15 +24,17 @@ class Sparse:
     values: pa.Array
 
     @classmethod
-    def of_nulls(cls, length: int, kind: pa.DataType) -> Sparse:
+    def of_nulls(cls, length: int, kind: pa.DataType) -> SparseColumn:
         return cls(length, np.zeros(0, np.int64), pa.nulls(0, kind))
 
     def __len__(self) -> int:
         return self.length
 
-    def slice(self, start: int, length: int) -> Sparse:
+    def slice(self, start: int, length: int) -> SparseColumn:
         first, end = self.rows.searchsorted([start, start + length]).tolist()
-        return Sparse(length, self.rows[first:end] - start, self.values.slice(first, end - first))
+        return SparseColumn(
+            length, self.rows[first:end] - start, self.values.slice(first, end - first)
+        )
 
     def take(self, rows: pa.Array) -> pa.Array:
         """As Arrow's: a null row gives a null."""
@@ -43,39 +45,41 @@ class Sparse:
         return self.values.take(pa.array(places, mask=self.rows[places] != wanted))
 
 
-Column: TypeAlias = pa.Array | Sparse
+Column: TypeAlias = pa.Array | SparseColumn
 
 
 def end_to_end(columns: Sequence[Column]) -> Column:
     """Columns of one type as one. Either all are sparse or none."""
     if len(columns) == 1:
         return columns[0]
-    if not isinstance(columns[0], Sparse):
+    if not isinstance(columns[0], SparseColumn):
         return pa.concat_arrays(columns)
     starts = np.cumsum([0, *map(len, columns)])
     counts = [len(column.rows) for column in columns]
     rows = np.concatenate([column.rows for column in columns]) + np.repeat(starts[:-1], counts)
-    return Sparse(int(starts[-1]), rows, pa.concat_arrays([column.values for column in columns]))
+    return SparseColumn(
+        int(starts[-1]), rows, pa.concat_arrays([column.values for column in columns])
+    )
 
 
 def nulls_like(column: Column) -> Column:
-    if isinstance(column, Sparse):
-        return Sparse.of_nulls(column.length, column.values.type)
+    if isinstance(column, SparseColumn):
+        return SparseColumn.of_nulls(column.length, column.values.type)
     return pa.nulls(len(column), column.type)
 
 
 def value_count(column: Column) -> int:
-    if isinstance(column, Sparse):
+    if isinstance(column, SparseColumn):
         return len(column.rows)
     return int(len(column) - column.null_count)
 
 
 def rows_with_values(column: Column) -> Numbers:
-    return column.rows if isinstance(column, Sparse) else np.flatnonzero(present(column))
+    return column.rows if isinstance(column, SparseColumn) else np.flatnonzero(present(column))
 
 
 def as_array(column: Column) -> pa.Array:
-    if isinstance(column, Sparse):
+    if isinstance(column, SparseColumn):
         return column.take(pa.array(np.arange(column.length)))
     return column
 

@@ -24,13 +24,15 @@ from mapflat.pipeline.discover.footers import Part
 from mapflat.sources.tables.schema import Constant, TableField, TableSchema
 from mapflat.verification.arrays import items_of, lists_of, only, present, structs_of
 from mapflat.verification.deletes import Deletes
-from mapflat.verification.engine import Engine, Rows
+from mapflat.verification.engine import Engine, RowStream, SizedFile
 from mapflat.verification.shaping import Shaper
-from mapflat.verification.task import Task
+from mapflat.verification.task import ComparisonTask
 from mapflat.verification.verdict import MismatchError, UnreadableError
 
 
-def table_rows(engine: Engine, task: Task, batch: int) -> Iterator[tuple[dict[str, pa.Array], int]]:
+def table_rows(
+    engine: Engine, task: ComparisonTask, batch: int
+) -> Iterator[tuple[dict[str, pa.Array], int]]:
     """Batches of the task's columns in the shape of the column map, each with its row count."""
     table = task.source.table
     assert table
@@ -47,8 +49,8 @@ def table_rows(engine: Engine, task: Task, batch: int) -> Iterator[tuple[dict[st
         stored = footer.schema.root
         in_file = _InFile(table, dict(file.partition_values))
         numbers = in_file.numbers(stored, fields)
-        files = [(task.folder / part.path, part.size)] if numbers else []
-        reader = Rows(engine.read(files, list(numbers.values()), batch))
+        files = [SizedFile(task.folder / part.path, part.size)] if numbers else []
+        reader = RowStream(engine.read(files, list(numbers.values()), batch))
         shaper = Shaper(task.settings, part.calendar)
         for start in range(0, len(live), batch):
             chosen = live[start : start + batch]
@@ -67,7 +69,7 @@ def table_rows(engine: Engine, task: Task, batch: int) -> Iterator[tuple[dict[st
                 )
             if count:
                 yield columns, count
-        reader.finish()
+        reader.require_end()
 
 
 def _require_count(part: Part, live: int) -> None:

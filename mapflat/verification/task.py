@@ -1,4 +1,4 @@
-"""One worker's share of a dataset: some of its top-level columns, in all rows."""
+"""What one worker compares: some top-level columns of some parts."""
 
 from __future__ import annotations
 
@@ -10,49 +10,73 @@ import numpy as np
 from mapflat.config import Settings
 from mapflat.execution.capacity import Capacity
 from mapflat.flatten.tables import carried_columns
+from mapflat.ledger.manifest import MAIN_TABLE
 from mapflat.parquet.schema import Node
+from mapflat.pipeline.discover.footers import BYTES_PER_VALUE
 from mapflat.pipeline.discover.stage import SourceSchema
 from mapflat.storage import Location
-from mapflat.verification.arrays import Numbers
-from mapflat.verification.selection import PublishedTable, Stretches
+from mapflat.verification.arrays import Numbers, first_true
+from mapflat.verification.selection import RowRuns, SelectedRows
 from mapflat.verification.verdict import Difference
 
 
-@dataclass(frozen=True)
-class Task:
-    folder: Location
+@dataclass(frozen=True, kw_only=True)
+class ComparisonTask:
+    folder: Location  # of the source
     source: SourceSchema
-    schemas: list[Node]  # of each part
-    tables: dict[str, PublishedTable]
+    tables: dict[str, SelectedRows]
     settings: Settings
     capacity: Capacity
-    folded: tuple[str, ...]  # the Hive keys that became columns
+    folded_keys: tuple[str, ...]  # the Hive keys that became columns
     fields: dict[str, Node]  # the columns to compare, as the column map has them
-    row_numbers: bool  # whether the main table's are this task's to check
+    checks_row_numbers: bool  # those of the main table
+    first_row: int = 0  # of the task's parts, among all that are compared
+
+    @property
+    def main(self) -> SelectedRows:
+        return self.tables[MAIN_TABLE]
 
     @cached_property
-    def partitions(self) -> Stretches:
-        return Stretches.of((part.partition, part.rows) for part in self.source.parts)
+    def partitions(self) -> RowRuns:
+        """A run for each part of the source."""
+        return RowRuns.of((part.partition, part.rows) for part in self.source.parts)
+
+    def is_exploded(self, name: str) -> bool:
+        return name != MAIN_TABLE and name in self.tables
+
+    def value_count(self, name: str) -> int:
+        """About how many values a source column has. A map's key and value count as one."""
+        return self.source.column_loads.get(name, 0) // BYTES_PER_VALUE // 2
 
     def carried_by(self, name: str) -> list[Node]:
         """The main table's columns that the child table of a column repeats, if it has one."""
-        if not name or name not in self.tables:
+        if not self.is_exploded(name):
             return []
-        return carried_columns(self.tables[name].table.root, self.tables[""].table.root)
+        return carried_columns(self.tables[name].table.root, self.main.table.root)
 
     @cached_property
     def fields_to_read(self) -> dict[str, Node]:
         """The columns to compare, and those that their child tables carry."""
-        carried = (node for name in self.fields for node in self.carried_by(name))
-        return {node.name: node for node in carried} | self.fields
+        carried = {node.name: node for name in self.fields for node in self.carried_by(name)}
+        return carried | self.fields
 
-    def misplaced(self, table: str, source_rows: Numbers, rows: Numbers) -> Difference | None:
+    def misplaced(self, table: str, source_rows: Numbers, flat_rows: Numbers) -> Difference | None:
         """The first of a table's rows that is not in the Hive folders of its source row."""
-        if not self.source.partition_keys and not self.tables[table].partitions.names.any():
+        partitions = self.tables[table].partitions
+        if not self.source.partition_keys and not partitions.labels.any():
             return None
-        due = np.full(len(rows), "", object) if self.folded else self.partitions.at(source_rows)
-        found = self.tables[table].partitions.at(rows)
-        for n in np.flatnonzero(due != found)[:1]:
-            path = f"the Hive folder{f' of {table}' if table else ''}"
-            return Difference(int(source_rows[n]), "", path, due[n] or "none", found[n] or "none")
-        return None
+        actual = partitions.labels_at(flat_rows)
+        if self.folded_keys:
+            expected = np.full(len(flat_rows), "", object)
+        else:
+            expected = self.partitions.labels_at(source_rows)
+        index = first_true(expected != actual)
+        if index is None:
+            return None
+        return Difference(
+            row=int(source_rows[index]),
+            column="",
+            path="the Hive folder" if table == MAIN_TABLE else f"the Hive folder of {table}",
+            source=expected[index] or "none",
+            output=actual[index] or "none",
+        )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Literal
 
 from msgspec import Struct
@@ -29,6 +30,11 @@ class Difference(Struct, frozen=True):
             f"{column.removesuffix(f' ({self.column})')}: "
             f"the source has {self.source}, the output has {self.output}"
         )
+
+
+def earliest(differences: Iterable[Difference | None]) -> Difference | None:
+    """The difference in the lowest row, and of several there the first."""
+    return min(filter(None, differences), key=lambda difference: difference.row, default=None)
 
 
 class Substitute(Struct, frozen=True):

@@ -5,7 +5,7 @@ from unittest import mock
 
 import pytest
 
-from mapflat.verification import compare, sparse_reader
+from mapflat.verification import flat_reader, flat_rows
 from tests.support.generate import random_rules, random_split, random_table
 from tests.support.lake import maps
 from tests.support.tamper import difference, problem, published, verdict_of
@@ -16,8 +16,8 @@ def always_sparse(lake, monkeypatch):
     """In queries of three columns, and windows of a few rows."""
     lake.tune(sparse_from_columns=0, sparse_from_rows_per_file=0, sparse_from_cells_per_value=0)
     lake.tune(memory_per_sparse_value=1 << 20, sparse_columns_per_query=3)
-    spy = mock.Mock(wraps=compare.read_sparse)
-    monkeypatch.setattr(compare, "read_sparse", spy)
+    spy = mock.Mock(wraps=flat_rows.read_sparse)
+    monkeypatch.setattr(flat_rows, "read_sparse", spy)
     yield
     assert spy.called
 
@@ -28,10 +28,17 @@ def one_key_a_row(rows=300, keys=10):
 
 def test_a_wide_sparse_table_is_read_that_way(lake, monkeypatch):
     windows = []
-    read = sparse_reader._read
-    monkeypatch.setattr(sparse_reader, "_read", lambda *a: windows.append(a[-1]) or read(*a))
+    read = flat_reader._read_window
+    monkeypatch.setattr(flat_reader, "_read_window", lambda *a: windows.append(a[-1]) or read(*a))
     published(lake, one_key_a_row(5_000, 1_100))
     assert windows == [range(5_000)] * 3
+
+
+def test_a_column_may_have_duckdbs_name_for_the_position_of_a_row(lake):
+    lake.tune(sparse_from_columns=0, sparse_from_rows_per_file=0, sparse_from_cells_per_value=0)
+    table = one_key_a_row(20).append_column("File_Row_Number", [[7] * 20])
+    published(lake, table).set("m_k3", 13, 0)
+    assert difference(lake) == (13, "m_k3", "13", "0")
 
 
 @pytest.mark.usefixtures("always_sparse")

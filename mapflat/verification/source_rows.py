@@ -1,0 +1,92 @@
+"""The rows of a folder's parts as DuckDB reads them, in the shape of the column map."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from mapflat.parquet.julian import Calendar
+from mapflat.parquet.schema import Node
+from mapflat.pipeline.discover.footers import Part
+from mapflat.sources.folder.files import partition_values
+from mapflat.verification.arrays import Columns, Numbers
+from mapflat.verification.engine import Engine, RowStream, SizedFile
+from mapflat.verification.schemas import sources_of
+from mapflat.verification.shaping import Shaper
+from mapflat.verification.task import ComparisonTask
+from mapflat.verification.verdict import MismatchError
+
+_PARTITION_TYPES = {
+    "string": pa.large_string(),
+    "int32": pa.int32(),
+    "int64": pa.int64(),
+    "date": pa.date32(),
+    "bool": pa.bool_(),
+}
+
+
+def folder_rows(
+    engine: Engine, task: ComparisonTask, batch_rows: int
+) -> Iterator[tuple[Columns, int]]:
+    """Batches of the task's columns, each with its row count. Folded Hive keys are left null."""
+
+    def likeness(part: Part) -> tuple[Node, Calendar, str | None]:
+        """The same for parts that one query can read. A range index starts anew in each part."""
+        schema = task.source.descriptions[part.path].root
+        return schema, part.calendar, part.path if part.range_column else None
+
+    with_rows = (part for part in task.source.parts if part.rows)
+    for (schema, _, _), parts in itertools.groupby(with_rows, likeness):
+        yield from _rows_of_like_parts(engine, task, list(parts), schema, batch_rows)
+
+
+def _rows_of_like_parts(
+    engine: Engine, task: ComparisonTask, parts: list[Part], schema: Node, batch_rows: int
+) -> Iterator[tuple[Columns, int]]:
+    # By the parts' name for each column that is read, the column map's node for it.
+    targets = {
+        stored.name: task.fields_to_read[name]
+        for name, stored in sources_of(schema, task.main.table.root.children).items()
+        if name in task.fields_to_read and name not in task.folded_keys
+    }
+    # A range index of pandas is the schema's last column, which the file does not have.
+    index = parts[0].range_column
+    in_file = schema.children[:-1] if index else schema.children
+    positions = [position for position, field in enumerate(in_file) if field.name in targets]
+    files = [SizedFile(task.folder / part.path, part.size) for part in parts]
+    stream = RowStream(engine.read(files if positions else [], positions, batch_rows))
+    shaper = Shaper(task.settings, parts[0].calendar)
+
+    def next_batch(start: int, count: int) -> Columns:
+        fields = [in_file[position] for position in positions]
+        arrays = list(stream.take(count)) if positions else []
+        if index and index.name in targets:
+            labels = [index.start + row * index.step for row in range(start, start + count)]
+            fields.append(index.field)
+            arrays.append(pa.array(labels, pa.int64()))
+        columns = dict.fromkeys(task.fields_to_read, pa.nulls(count))
+        for field, array in zip(fields, arrays, strict=True):
+            target = targets[field.name]
+            columns[target.name] = shaper.shape(array, field, target, (target.name,))
+        return columns
+
+    total = sum(part.rows for part in parts)
+    for start in range(0, total, batch_rows):
+        count = min(batch_rows, total - start)
+        yield next_batch(start, count), count
+    stream.require_end()
+
+
+def folded_column(task: ComparisonTask, key: str, rows: Numbers) -> pa.Array:
+    """The values that the parts' folders give a Hive key in these rows."""
+    parts, part_of_row = np.unique(task.partitions.runs_at(rows), return_inverse=True)
+    texts = [partition_values(folder).get(key) for folder in task.partitions.labels[parts]]
+    scalar = task.fields_to_read[key].scalar
+    try:
+        values = pa.array(texts, pa.large_string()).cast(_PARTITION_TYPES[str(scalar)])
+    except (pa.ArrowInvalid, KeyError):
+        raise MismatchError(f"a folder of the Hive key {key} is no {scalar}") from None
+    return values.take(part_of_row)
