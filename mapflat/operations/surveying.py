@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from functools import partial
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -16,18 +15,14 @@ from mapflat.flatten.survey import KeyCounts, Role, Survey
 from mapflat.ledger.manifest import MAIN_TABLE
 from mapflat.parquet.encoder import Cells
 from mapflat.parquet.schema import Node
+from mapflat.pipeline.convert.assumptions import Assumptions, Obstacle, map_until_obstacle
+from mapflat.pipeline.convert.bands import plan_bands
 from mapflat.pipeline.convert.encoding import encode_columns
 from mapflat.pipeline.convert.layouts import LayoutSearch
-from mapflat.pipeline.convert.recipe import (
-    Field,
-    Layouts,
-    Recipe,
-    Surveys,
-    UnitFlattener,
-    with_exact_times,
-)
-from mapflat.pipeline.convert.units import Unit, plan_bands, plan_units
-from mapflat.pipeline.convert.weighing import require_rows_to_fit, with_true_loads
+from mapflat.pipeline.convert.measuring import require_rows_to_fit
+from mapflat.pipeline.convert.spec import FlattenSpec, Layouts, Surveys
+from mapflat.pipeline.convert.unit_flattener import FieldValues, UnitFlattener
+from mapflat.pipeline.convert.units import Unit, plan_units
 from mapflat.pipeline.discover.published import PublishedSchema
 from mapflat.pipeline.discover.stage import SourceSchema
 from mapflat.pipeline.job import Job
@@ -51,7 +46,7 @@ class Surveyed(Struct, frozen=True):
     """The surveys of the rows that were read, and the layouts and flat tables that follow."""
 
     exact: bool
-    recipe: Recipe
+    spec: FlattenSpec
     surveys: Surveys
     layouts: Layouts
     tables: list[FlatTable]
@@ -69,7 +64,7 @@ class ColumnSizer:
         self._flattener = flattener
         self._encoder = flattener.encoder(of_row_group)
 
-    def sizes(self, field: Field) -> Sizes:
+    def sizes(self, field: FieldValues) -> Sizes:
         sizes: Sizes = {}
         table = self._flattener.tables[field.table]
 
@@ -85,7 +80,7 @@ class ColumnSizer:
 
 
 def decoded_size(source: SourceSchema) -> int:
-    return sum(group.load for part in source.parts for group in part.groups)
+    return sum(group.decoded_size for part in source.parts for group in part.row_groups)
 
 
 def survey(
@@ -101,32 +96,45 @@ def survey(
     With `weigh`, a survey of every row also finds the size of every column.
     """
     require_rows_to_fit(source, job.runner.capacity)
-    attempt = partial(_survey, job, published, exact=exact, weigh=weigh)
-    return with_true_loads(job, source, attempt)
+    assumptions = Assumptions.at_first(source, FlattenSpec.of(source, job.settings, job.tuning))
+    while True:
+        outcome = _survey(job, published, assumptions, exact=exact, weigh=weigh)
+        if isinstance(outcome, Surveyed):
+            return outcome
+        assumptions = assumptions.corrected(job, outcome)
 
 
 def _survey(
-    job: Job, published: PublishedSchema | None, source: SourceSchema, *, exact: bool, weigh: bool
-) -> Surveyed:
+    job: Job,
+    published: PublishedSchema | None,
+    assumptions: Assumptions,
+    *,
+    exact: bool,
+    weigh: bool,
+) -> Surveyed | Obstacle:
+    source = assumptions.source
+    spec = assumptions.spec
     capacity = job.runner.capacity
     settings = job.settings
     is_small = decoded_size(source) <= _SMALL_DECODED_SIZE and len(source.parts) <= SMALL_PARTS
     if exact or is_small:
         bands = plan_bands(source, capacity, fold=settings.fold_partitions)
         units = [unit for band in bands for unit in plan_units(band, source, capacity.unit_memory)]
-        return _survey_units(job, source, published, units, exact=True, weigh=weigh)
+        return _survey_units(job, spec, published, units, exact=True, weigh=weigh)
     rows = settings.sample_rows or 1
-    surveyed = _survey_units(job, source, published, _sampled(source, rows, capacity))
+    surveyed = _survey_units(job, spec, published, _sampled(source, rows, capacity))
+    if isinstance(surveyed, Obstacle):
+        return surveyed
     needed_rows = min(_rows_to_overflow(surveyed, source.rows), _MOST_SAMPLED_ROWS)
     if needed_rows > rows:
-        return _survey_units(job, source, published, _sampled(source, needed_rows, capacity))
+        return _survey_units(job, spec, published, _sampled(source, needed_rows, capacity))
     return surveyed
 
 
 def _sampled(source: SourceSchema, rows: int, capacity: Capacity) -> list[Unit]:
     """The migration's own sample, and some rows of each schema that it leaves out."""
     units = sample_units(source, rows, capacity)
-    read = {span.part.path for unit in units for span in unit.band.spans}
+    read = {group.part.path for unit in units for group in unit.band.source_groups}
     firsts = [part for part in source.parts if part.path in source.variants.keys() - read]
     for part in firsts[:MOST_VARIANTS]:
         units += sample_units(replace(source, parts=(part,)), math.ceil(rows / 4), capacity)
@@ -155,7 +163,7 @@ def _rows_to_overflow(surveyed: Surveyed, total_rows: int) -> int:
 @dataclass(frozen=True)
 class _SurveyTask:
     folder: Location
-    recipe: Recipe
+    spec: FlattenSpec
     unit: Unit
     layouts: Layouts
     weigh: bool
@@ -170,44 +178,49 @@ class _UnitSurvey(Struct):
 
 def _survey_units(
     job: Job,
-    source: SourceSchema,
+    spec: FlattenSpec,
     published: PublishedSchema | None,
     units: list[Unit],
     *,
     exact: bool = False,
     weigh: bool = False,
-) -> Surveyed:
+) -> Surveyed | Obstacle:
     """Survey the units. As in convert, that is repeated until they follow the layout."""
     memory = job.runner.capacity.unit_memory
+    search = LayoutSearch(spec.tables, published)
+    tables = None
+    while tables is None:
+        tasks = [
+            _SurveyTask(job.dataset.folder, spec, unit, search.layouts, weigh, memory)
+            for unit in units
+        ]
+        totals = _run_and_add_up(job, spec, tasks)
+        if isinstance(totals, Obstacle):
+            return totals
+        surveys, sizes = totals
+        tables = search.settle(surveys)
+    return Surveyed(
+        exact=exact,
+        spec=spec,
+        surveys=surveys,
+        layouts=search.layouts,
+        tables=tables,
+        sizes=sizes,
+    )
 
-    def attempt(recipe: Recipe) -> Surveyed:
-        search = LayoutSearch(recipe.tables, published)
-        tables = None
-        while tables is None:
-            tasks = [
-                _SurveyTask(job.dataset.folder, recipe, unit, search.layouts, weigh, memory)
-                for unit in units
-            ]
-            surveys, sizes = _run_and_add_up(job, recipe, tasks)
-            tables = search.settle(surveys)
-        return Surveyed(
-            exact=exact,
-            recipe=recipe,
-            surveys=surveys,
-            layouts=search.layouts,
-            tables=tables,
-            sizes=sizes,
-        )
 
-    return with_exact_times(Recipe.of(source, job.settings, job.tuning), attempt)
-
-
-def _run_and_add_up(job: Job, recipe: Recipe, tasks: list[_SurveyTask]) -> tuple[Surveys, Sizes]:
-    surveys = {table.name: Survey() for table in recipe.tables}
+def _run_and_add_up(
+    job: Job, spec: FlattenSpec, tasks: list[_SurveyTask]
+) -> tuple[Surveys, Sizes] | Obstacle:
+    surveys = spec.empty_surveys()
     sizes: Sizes = {}
     # The units of one band have the same rows, which count once.
     counted_rows: set[tuple[int, str, int]] = set()
-    for task, result in zip(tasks, job.runner.map(_survey_unit, tasks), strict=True):
+    for task, result in zip(
+        tasks, map_until_obstacle(job.runner, _survey_unit, tasks), strict=True
+    ):
+        if isinstance(result, Obstacle):
+            return result
         for (table, row_group), rows in result.rows.items():
             key = (id(task.unit.band), table, row_group)
             if key not in counted_rows:
@@ -227,12 +240,12 @@ def _add_sizes(total: Sizes, more: Sizes) -> None:
 
 def _survey_unit(task: _SurveyTask) -> _UnitSurvey:
     limit = task.memory if task.unit.band.is_estimated else None
-    flattener = UnitFlattener(task.folder, task.recipe, task.unit, task.layouts, limit)
+    flattener = UnitFlattener(task.folder, task.spec, task.unit, task.layouts, limit)
     sizer = ColumnSizer(flattener) if task.weigh else None
-    main_rows = {(MAIN_TABLE, number): rows for number, rows in enumerate(task.unit.band.slices)}
+    main_rows = {(MAIN_TABLE, number): rows for number, rows in enumerate(task.unit.band.batches)}
     seen = _UnitSurvey(flattener.surveys, main_rows, {})
     for field in flattener.fields():
-        seen.rows[field.table, field.slice] = field.values.length
+        seen.rows[field.table, field.batch] = field.values.length
         if sizer:
             _add_sizes(seen.sizes, sizer.sizes(field))
         else:

@@ -14,7 +14,7 @@ from mapflat.flatten.survey import Survey
 from mapflat.ledger.manifest import parts_of
 from mapflat.ledger.records import Figures, SchemaChanges
 from mapflat.pipeline.consolidate.stage import Consolidated
-from mapflat.pipeline.convert.recipe import Surveys
+from mapflat.pipeline.convert.spec import Surveys
 from mapflat.pipeline.convert.stage import Converted
 from mapflat.pipeline.discover.stage import Discovered, SourceSchema
 from mapflat.pipeline.sample import Sample

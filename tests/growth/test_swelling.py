@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import mapflat
-from mapflat.pipeline.convert import weighing
+from mapflat.pipeline.convert import measuring
 from tests.support.lake import maps, rows_of
 from tests.support.tamper import verdict_of
 
@@ -61,7 +61,7 @@ def test_a_dictionary_value_that_json_spells_out(lake):
 
 
 def test_the_same_value_stays_a_code_in_columns(lake, monkeypatch):
-    monkeypatch.delattr(weighing, "_weigh_part")
+    monkeypatch.delattr(measuring, "_measure_part")
     lake.write(repeated_values())
     lake.migrate(SMALL)
     assert len(row_groups(lake)) == 1
@@ -82,7 +82,7 @@ def test_long_lists_in_a_cluster(lake, first):
 
 
 def test_even_rows_are_decoded_once(lake, monkeypatch):
-    monkeypatch.delattr(weighing, "_weigh_part")
+    monkeypatch.delattr(measuring, "_measure_part")
     table = maps(*({f"k{(n + k) % 30}": n for k in range(10)} for n in range(10_000)))
     lake.write(table)
     migrated_whole(lake, table)

@@ -54,7 +54,9 @@ def _of_table(dataset: Dataset, runner: Runner) -> Footers:
     except (MapflatError, OSError) as error:
         return Footers(problems=[explain(error)])
     rows = {part.path: part.rows for part in source.parts}
-    return Footers({source.root: list(rows)}, rows, sum(len(part.groups) for part in source.parts))
+    return Footers(
+        {source.root: list(rows)}, rows, sum(len(part.row_groups) for part in source.parts)
+    )
 
 
 def footers_of(folder: Location, parts: Sequence[Entry]) -> Iterator[Footer | Exception]:

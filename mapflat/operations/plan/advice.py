@@ -56,7 +56,7 @@ class _Adviser:
 
     def on_lists_and_maps(self) -> Iterator[Advice]:
         surveyed = self._surveyed
-        for table, flat in zip(surveyed.recipe.tables, surveyed.tables, strict=True):
+        for table, flat in zip(surveyed.spec.tables, surveyed.tables, strict=True):
             advised: list[Place] = []
             for collection in collections_of(surveyed, table, flat):
                 is_covered = any(collection.place[: len(place)] == place for place in advised)
@@ -178,7 +178,7 @@ class _Adviser:
         if not target or not target.folds_to_lower_case or self._settings.name_style:
             return
         names: list[str] = []
-        for flat, table in zip(self._surveyed.tables, self._surveyed.recipe.tables, strict=True):
+        for flat, table in zip(self._surveyed.tables, self._surveyed.spec.tables, strict=True):
             names += wished_names(flat, table, self._settings.separator)
         odd = [name for name in names if name != name.lower() or not _WORD.fullmatch(name)]
         if odd:

@@ -108,14 +108,14 @@ class DatasetPlanner:
         surveyed = survey(job, source, exact=self.exact, weigh=True, published=published)
         names = published_names(assessment.store, plan.name) if assessment else []
         folders, new_names = plan_folders(
-            surveyed.recipe, surveyed.tables, surveyed.surveys, names, published
+            surveyed.spec, surveyed.tables, surveyed.surveys, names, published
         )
         if self.workspace and assessment:
             suffixes = {folder.suffix for folder in folders}
             require_free_suffixes(self.workspace, assessment, suffixes)
             destination = destination_of(assessment.store, assessment.state, assessment.placement)
             destination.require_own(suffixes)
-            admitted(folders, destination, partitions, surveyed.recipe, surveyed.surveys)
+            admitted(folders, destination, partitions, surveyed.spec, surveyed.surveys)
         if published:
             tables = (folder.table for folder in folders)
             changes = schema_changes(published.folders.values(), tables)

@@ -23,8 +23,9 @@ from mapflat.parquet import vector as vec
 from mapflat.parquet import wire
 from mapflat.parquet.footer import FooterReader
 from mapflat.pipeline.consolidate.folders import OutputFolder
-from mapflat.pipeline.convert.recipe import Field, UnitFlattener
-from mapflat.pipeline.convert.units import Band, Span, Unit, plan_bands
+from mapflat.pipeline.convert.bands import Band, SourceRowGroup, plan_bands
+from mapflat.pipeline.convert.unit_flattener import FieldValues, UnitFlattener
+from mapflat.pipeline.convert.units import Unit
 from mapflat.pipeline.discover.stage import SourceSchema
 from mapflat.pipeline.job import Job
 from mapflat.sources.tables.footers import TableFooters
@@ -49,8 +50,8 @@ def estimate_size(
     """About how many bytes the flat files would have."""
     bands = plan_bands(source, job.runner.capacity, fold=job.settings.fold_partitions)
     size = _value_bytes(surveyed.sizes) if surveyed.exact else _probe(job, source, surveyed, bands)
-    row_groups = sum(len(band.slices) for band in bands)
-    files = len({band.partition for band in bands})
+    row_groups = sum(len(band.output_groups) for band in bands)
+    files = len({band.output_groups[0].output for band in bands})
     for folder in folders:
         table = folder.table
         columns = len(table.columns)
@@ -88,20 +89,20 @@ def _probe(job: Job, source: SourceSchema, surveyed: Surveyed, bands: list[Band]
         return 0
     band = _from_middle(bands)
     # Opening a tiny part costs as much as reading it, so nothing is saved by taking few columns.
-    if band.spans[0].tiny:
+    if band.source_groups[0].is_tiny:
         weights = dict.fromkeys((column.name for column in source.root.children), 1.0)
     else:
-        weights = _choose_columns(_column_sizes(job, source, band.spans[0]))
+        weights = _choose_columns(_column_sizes(job, source, band.source_groups[0]))
     decoded = decoded_size(source)
     budget = max(decoded * _PROBED_FRACTION, _LEAST_PROBED_BYTES)
     budget = min(budget, job.runner.capacity.unit_memory)
     decoded_in_chosen = sum(source.column_loads.get(name, 0) for name in weights)
     head = _head(band, budget * decoded / max(decoded_in_chosen, 1))
-    probed_rows = head.slices[0]
-    of_row_group = probed_rows / band.slices[0]
+    probed_rows = head.batches[0]
+    of_row_group = probed_rows / band.batches[0]
 
     unit = Unit(head, tuple(weights), first=False)
-    flattener = UnitFlattener(job.dataset.folder, surveyed.recipe, unit, surveyed.layouts)
+    flattener = UnitFlattener(job.dataset.folder, surveyed.spec, unit, surveyed.layouts)
     sizer = ColumnSizer(flattener, of_row_group)
     quarter_sizer = ColumnSizer(flattener, of_row_group / 4)
     size = 0.0
@@ -111,19 +112,21 @@ def _probe(job: Job, source: SourceSchema, surveyed: Surveyed, bands: list[Band]
             field_size *= of_row_group ** _gain_with_rows(quarter_sizer, field, field_size)
         size += weights[field.table or field.node.name] * field_size
     # Source bytes stand for the rest better than rows do, where parts differ in what they hold.
-    probed_bytes = head.size * probed_rows / sum(span.group.rows for span in head.spans)
+    probed_bytes = head.size * probed_rows / head.source_rows
     return size * source_bytes / probed_bytes
 
 
 def _from_middle(bands: list[Band]) -> Band:
     """The band with the dataset's middle byte, from the row group that has that byte on."""
-    places = [(band, number) for band in bands for number in range(len(band.spans))]
-    ends = list(itertools.accumulate(band.spans[number].group.size for band, number in places))
+    places = [(band, number) for band in bands for number in range(len(band.source_groups))]
+    ends = list(
+        itertools.accumulate(band.source_groups[number].sizes.size for band, number in places)
+    )
     band, number = places[bisect.bisect(ends, ends[-1] / 2)]
-    return msgspec.structs.replace(band, spans=band.spans[number:])
+    return msgspec.structs.replace(band, source_groups=band.source_groups[number:])
 
 
-def _gain_with_rows(quarter_sizer: ColumnSizer, field: Field, size: float) -> float:
+def _gain_with_rows(quarter_sizer: ColumnSizer, field: FieldValues, size: float) -> float:
     """The exponent e for which n times the rows take n ** -e times the bytes per row."""
     rows = field.values.length
     if rows < 8 or not size:
@@ -134,10 +137,10 @@ def _gain_with_rows(quarter_sizer: ColumnSizer, field: Field, size: float) -> fl
     return min(max(math.log(in_quarters / size, 4), 0), 0.25)
 
 
-def _column_sizes(job: Job, source: SourceSchema, span: Span) -> dict[str, int]:
+def _column_sizes(job: Job, source: SourceSchema, group: SourceRowGroup) -> dict[str, int]:
     reader = TableFooters(source.table) if source.table else FooterReader()
-    footer = reader.read(job.dataset.folder / span.part.path, span.part.size)
-    chunks = footer.decode(wire.FileMetaData).row_groups[span.number].chunks
+    footer = reader.read(job.dataset.folder / group.part.path, group.part.size)
+    chunks = footer.decode(wire.FileMetaData).row_groups[group.number].chunks
     leaves = footer.schema.leaves
     return {
         column.name: 1 + sum(chunks[n].size for n in leaves.get(column.name, ()))
@@ -167,12 +170,14 @@ def _choose_columns(sizes: dict[str, int]) -> dict[str, float]:
 
 def _head(band: Band, decoded_bytes: float) -> Band:
     """The first rows of a band, as far as they decode to this many bytes."""
-    first = band.spans[0]
-    if first.group.load > decoded_bytes or len(band.slices) > 1:
-        rows = math.ceil(first.group.rows * decoded_bytes / max(first.group.load, 1))
-        return Band("", 0, (first,), (min(rows, band.slices[0]),))
+    first = band.source_groups[0]
+    if first.sizes.decoded_size > decoded_bytes or len(band.output_groups) > 1:
+        rows = math.ceil(first.rows * decoded_bytes / max(first.sizes.decoded_size, 1))
+        return Band.of([first], [min(rows, band.batches[0])])
     ends = list(
-        itertools.accumulate(span.group.load for span in band.spans[:_MOST_PROBED_ROW_GROUPS])
+        itertools.accumulate(
+            group.sizes.decoded_size for group in band.source_groups[:_MOST_PROBED_ROW_GROUPS]
+        )
     )
-    spans = band.spans[: bisect.bisect(ends, decoded_bytes)]
-    return Band("", 0, spans, (sum(span.group.rows for span in spans),))
+    groups = band.source_groups[: bisect.bisect(ends, decoded_bytes)]
+    return Band.of(groups, [sum(group.rows for group in groups)])

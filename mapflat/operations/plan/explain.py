@@ -52,9 +52,9 @@ class Explainer:
         self._source = source
         self._surveyed = surveyed
         self._folders = folders
-        self._settings = surveyed.recipe.settings
+        self._settings = surveyed.spec.settings
         self._target = rules_for(self._settings)
-        self._rules = {table.name: table for table in surveyed.recipe.tables}
+        self._rules = {table.name: table for table in surveyed.spec.tables}
         # Each table with the columns of all its folders.
         self.tables: dict[str, FlatTable] = {}
         for folder in folders:
@@ -84,7 +84,7 @@ class Explainer:
                 yield self._exploded(node)
             elif field.kind != "leaf":
                 yield self._flattened(node, field, by_source[node.name])
-        for key in self._surveyed.recipe.folded:
+        for key in self._surveyed.spec.folded:
             becomes = _becomes(by_source[key])
             yield TreatedColumn(key, "partition folder", becomes, ("fold_partitions is set",))
         for name in self._source.dropped:
@@ -178,7 +178,7 @@ class Explainer:
                     reason = f"to fit {self._target.name}"
                 elif owner := owners.get(asked.casefold()):
                     reason = f"{owner.name} is {flat.source(owner)}"
-                elif asked.casefold() in map(str.casefold, self._surveyed.recipe.partition_keys):
+                elif asked.casefold() in map(str.casefold, self._surveyed.spec.partition_keys):
                     reason = "a partition key has that name"
                 else:
                     reason = f"{asked} was published with another meaning"

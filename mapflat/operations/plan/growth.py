@@ -27,7 +27,7 @@ def growth(surveyed: Surveyed, total_rows: int) -> Iterator[ColumnGrowth]:
         return
     times_the_sample = total_rows / surveyed.rows
     thinning = max(surveyed.rows / _FEW_ROWS, _QUARTER)
-    for table, flat in zip(surveyed.recipe.tables, surveyed.tables, strict=True):
+    for table, flat in zip(surveyed.spec.tables, surveyed.tables, strict=True):
         uneven: dict[str, list[Collection]] = {}
         for collection in collections_of(surveyed, table, flat):
             if collection.can_grow and not collection.is_regular:

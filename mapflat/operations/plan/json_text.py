@@ -22,7 +22,8 @@ from mapflat.parquet import types
 from mapflat.parquet import vector as vec
 from mapflat.parquet.schema import Node, Place, dotted
 from mapflat.parquet.vector import Vector
-from mapflat.pipeline.convert.recipe import Recipe, UnitFlattener
+from mapflat.pipeline.convert.spec import FlattenSpec
+from mapflat.pipeline.convert.unit_flattener import UnitFlattener
 from mapflat.pipeline.discover.stage import SourceSchema
 from mapflat.pipeline.job import Job
 from mapflat.pipeline.sample import sample_units
@@ -55,7 +56,7 @@ def json_text_columns(
     # The newest rows are the likeliest to have every column.
     unit = sample_units(source, 2 * _ROWS, job.runner.capacity)[-1]
     unit = replace(unit, columns=tuple({place[0] for place in strings.values()}), first=False)
-    flattener = UnitFlattener(job.dataset.folder, surveyed.recipe, unit, surveyed.layouts)
+    flattener = UnitFlattener(job.dataset.folder, surveyed.spec, unit, surveyed.layouts)
     for field in flattener.fields():
         for place, node, values in _leaves((field.node.name,), field.node, field.values):
             source_place = strings.get((field.table, place))
@@ -63,9 +64,9 @@ def json_text_columns(
                 continue
             # The rule may refuse these rows, or clash with another, and is then no advice.
             with suppress(RefusedError):
-                recipe = _parsing(source_place, source, surveyed.recipe)
+                spec = _parsing(source_place, source, surveyed.spec)
                 one_column = replace(unit, columns=source_place[:1])
-                trial = UnitFlattener(job.dataset.folder, recipe, one_column, {})
+                trial = UnitFlattener(job.dataset.folder, spec, one_column, {})
                 survey = _survey_of(trial, field.table)
                 yield _json_text(source_place, place, trial.tables[field.table], survey)
 
@@ -109,13 +110,13 @@ def _object_in(text: bytes) -> dict[str, object] | None:
         return None
 
 
-def _parsing(place: Place, source: SourceSchema, recipe: Recipe) -> Recipe:
-    """The recipe with the rule `parse_json` for one more place of the source."""
+def _parsing(place: Place, source: SourceSchema, spec: FlattenSpec) -> FlattenSpec:
+    """The spec with the rule `parse_json` for one more place of the source."""
     pattern = glob.escape(dotted(place))
-    rules = dict(recipe.settings.columns)
+    rules = dict(spec.settings.columns)
     rules[pattern] = replace(rules.get(pattern, ColumnRule()), action="parse_json")
-    return Recipe.of(
-        replace(source, root=recipe.root), replace(recipe.settings, columns=rules), recipe.tuning
+    return FlattenSpec.of(
+        replace(source, root=spec.root), replace(spec.settings, columns=rules), spec.tuning
     )
 
 

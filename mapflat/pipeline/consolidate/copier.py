@@ -64,7 +64,7 @@ class Copier:
 
     def chunks(self, group: PlannedGroup) -> list[list[Placed]]:
         """The row group's chunks in each of its files."""
-        files: list[list[Placed]] = [[] for _ in group.cuts]
+        files: list[list[Placed]] = [[] for _ in group.rows_by_file]
         for name, metas, data in self._by_column(group):
             leaves, start = len(metas) // len(files), 0
             for n, meta in enumerate(metas):
@@ -94,7 +94,7 @@ class Copier:
             else:
                 cells = _unstored(column, field, group)
             categories = self._needs.categories_of(self._table, *key)
-            chunks = encode_field(self._encoder, cells, field, group.cuts, categories)
+            chunks = encode_field(self._encoder, cells, field, group.rows_by_file, categories)
             joined = b"".join(chunk.data for chunk in chunks)
             yield field.name, [chunk.meta for chunk in chunks], memoryview(joined)
 

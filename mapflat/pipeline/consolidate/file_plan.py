@@ -1,10 +1,8 @@
-"""Which converted rows go to which output file."""
+"""Which converted rows go to which output file, and what each file is called. It does no I/O."""
 
 from __future__ import annotations
 
-import itertools
-from collections import deque
-from collections.abc import Iterator
+from collections import Counter, defaultdict, deque
 from dataclasses import dataclass, field
 
 from msgspec import Struct
@@ -19,10 +17,11 @@ from mapflat.ledger.manifest import (
     RowNumbers,
     RowRange,
 )
-from mapflat.pipeline.convert.arrangement import Output
+from mapflat.pipeline.convert.arrangement import PlannedOutput
+from mapflat.pipeline.convert.bands import PublishedRows
 from mapflat.pipeline.convert.piece import Chunks, GroupKey, GroupSummary
-from mapflat.pipeline.convert.stage import Converted, ConvertedBand
-from mapflat.pipeline.convert.units import PublishedRows
+from mapflat.pipeline.convert.rounds import ConvertedBand
+from mapflat.pipeline.convert.stage import Converted
 from mapflat.pipeline.discover.work import Work
 from mapflat.table_logs.file_names import file_name, number_of
 
@@ -35,18 +34,20 @@ def footer_width(table: FlatTable) -> int:
     return max(len(table.columns), len(names.encode()) // _NAME_BYTES_PER_CHUNK)
 
 
-class PlannedGroup(Struct, frozen=True):
+class PlannedGroup(Struct, frozen=True, kw_only=True):
+    """One table's rows in one batch of a band: a row group in each file of its WritePlan."""
+
     key: GroupKey
     pieces: tuple[Chunks, ...]
     first_row: int
     summary: GroupSummary
-    cuts: tuple[int, ...]  # its rows in each of the plan's files
+    rows_by_file: tuple[int, ...]
     # The published row group that has the chunks of every field without a digest in `summary`.
     copy_of: PublishedRows | None = None
 
 
 class FilePlan(Struct, frozen=True):
-    """A file set to be: a file of this path in each of the dataset's folders."""
+    """A file set to write: a file of this path in each of the dataset's folders."""
 
     partition: str
     path: str
@@ -55,8 +56,8 @@ class FilePlan(Struct, frozen=True):
     verdicts: dict[str, PartVerdict]
 
 
-class SegmentPlan(Struct, frozen=True):
-    """A table's row groups that go to one file; or a bundle, which is cut up among several."""
+class WritePlan(Struct, frozen=True):
+    """What is written at once of a table: one file, or those of Hive folders that share a band."""
 
     table: str
     files: tuple[FilePlan, ...]
@@ -68,24 +69,28 @@ class SegmentPlan(Struct, frozen=True):
 
 
 @dataclass(frozen=True)
-class FilesPlan:
-    # The new version's sets in order: those that stay as they are, and those to write.
-    file_sets: list[FileSet | FilePlan]
-    segments: list[SegmentPlan]
+class VersionPlan:
+    """The files of the new version."""
+
+    file_sets: list[FileSet | FilePlan]  # in order: those that stay, and those to write
+    writes: list[WritePlan]
     next_row: dict[str, int]
 
 
 @dataclass(eq=False)
-class _Draft:
-    """A file set while its row groups are gathered."""
+class _NewSet:
+    """A file set while its row groups are gathered. Its dictionaries are by table."""
 
-    output: Output
-    groups: dict[str, list[PlannedGroup]]
+    output: PlannedOutput
     numbers: dict[str, list[RowNumbers]]
-    sizes: dict[str, int]
+    groups: dict[str, list[PlannedGroup]] = field(default_factory=lambda: defaultdict(list))
+    sizes: Counter[str] = field(default_factory=Counter)
     ranges: list[RowRange] = field(default_factory=list)
     is_all_copied: bool = True
     decodes_published_rows: bool = False
+    # Of the sets that share a band, the first has the groups of all, and writes them all.
+    also_writes: list[_NewSet] = field(default_factory=list)
+    is_written_by_another: bool = False
 
     @property
     def rows(self) -> int:
@@ -94,164 +99,205 @@ class _Draft:
 
 def plan_files(
     converted: Converted, work: Work, widths: dict[str, int], max_size: int, file_tag: str
-) -> FilesPlan:
+) -> VersionPlan:
     """`widths` has, for each table, the `footer_width` of its widest file."""
-    planner = _Planner(converted, widths, max_size)
+    filler = _SetFiller(converted, widths, max_size)
     for band in converted.bands:
-        planner.add(band)
-    drafts = planner.finish()
+        filler.add(band)
 
-    # A set takes the place of the one that it replaces, and the others follow.
-    published = work.version.file_sets if work.version else ()
-    places = {file_set.key: place for place, file_set in enumerate(published)}
-    placed: list[tuple[int, FileSet | _Draft]] = []
-    placed += [(places[each.key], each) for each in (*converted.arrangement.untouched, *work.lost)]
-    for draft in drafts:
-        old = draft.output.replaces
-        is_as_before = bool(old and draft.is_all_copied and tuple(draft.ranges) == old.ranges)
-        has_all_columns = bool(old and work.version and old.schema == work.version.schema)
-        if old and is_as_before and has_all_columns and converted.has_published_schema:
-            placed.append((places[old.key], old))
+    staying = [*converted.arrangement.untouched, *work.lost]
+    to_write = []
+    for new_set in filler.finish():
+        old_set = new_set.output.replaces
+        if old_set and converted.has_published_schema and _is_same_set(old_set, new_set, work):
+            staying.append(old_set)
         else:
-            placed.append((places[old.key] if old else len(published), draft))
-    placed.sort(key=lambda pair: pair[0])
+            to_write.append(new_set)
 
-    plans = _named([each for _, each in placed], file_tag)
-    segments = [
-        SegmentPlan(table, tuple(plans[draft] for draft in own), tuple(own[0].groups[table]))
-        for table in widths
-        for own in planner.drafts_written_together(drafts)
-        if own[0] in plans
-    ]
-    file_sets = [plans[each] if isinstance(each, _Draft) else each for _, each in placed]
-    return FilesPlan(file_sets, segments, planner.next_row)
+    in_order = _in_published_order([*staying, *to_write], work)
+    plans = _named(in_order, file_tag)
+    writes = []
+    for table in widths:
+        for new_set in to_write:
+            if not new_set.is_written_by_another:
+                files = tuple(plans[written] for written in (new_set, *new_set.also_writes))
+                writes.append(WritePlan(table, files, tuple(new_set.groups[table])))
+    file_sets = [plans[entry] if isinstance(entry, _NewSet) else entry for entry in in_order]
+    return VersionPlan(file_sets, writes, filler.next_row)
 
 
-def _named(file_sets: list[FileSet | _Draft], tag: str) -> dict[_Draft, FilePlan]:
-    """Each new file gets the first free number after that of the file before it."""
-    staying = [each for each in file_sets if isinstance(each, FileSet)]
-    taken = {(each.partition, number_of(file.path)) for each in staying for file in each.files}
-    last_number: dict[str, int] = {}
+def _is_same_set(old_set: FileSet, new_set: _NewSet, work: Work) -> bool:
+    """Whether writing the new set would only copy the old one, given that no column is new."""
+    assert work.version
+    has_all_columns = old_set.schema == work.version.schema
+    return has_all_columns and new_set.is_all_copied and tuple(new_set.ranges) == old_set.ranges
+
+
+def _in_published_order(file_sets: list[FileSet | _NewSet], work: Work) -> list[FileSet | _NewSet]:
+    """A new set takes the place of the one that it replaces, and the other new ones come last."""
+    published = work.version.file_sets if work.version else ()
+    positions = {file_set.key: position for position, file_set in enumerate(published)}
+
+    def position_of(file_set: FileSet | _NewSet) -> int:
+        old_set = file_set.output.replaces if isinstance(file_set, _NewSet) else file_set
+        return positions[old_set.key] if old_set else len(published)
+
+    return sorted(file_sets, key=position_of)
+
+
+def _named(file_sets: list[FileSet | _NewSet], tag: str) -> dict[_NewSet, FilePlan]:
+    """A plan for each new set, whose file gets the first free number after the file before it."""
+    taken: set[tuple[str, int]] = set()
+    for file_set in file_sets:
+        if isinstance(file_set, FileSet):
+            taken.update((file_set.partition, number_of(file.path)) for file in file_set.files)
+
+    last_number: dict[str, int] = {}  # by partition
     plans = {}
-    for each in file_sets:
-        if isinstance(each, FileSet):
-            last_number[each.partition] = number_of(each.files[0].path)
+    for file_set in file_sets:
+        if isinstance(file_set, FileSet):
+            last_number[file_set.partition] = number_of(file_set.files[0].path)
             continue
-        partition = each.output.partition
-        following = itertools.count(last_number.get(partition, -1) + 1)
-        number = next(n for n in following if (partition, n) not in taken)
+        partition = file_set.output.partition
+        number = last_number.get(partition, -1) + 1
+        while (partition, number) in taken:
+            number += 1
         taken.add((partition, number))
         last_number[partition] = number
-        path = f"{partition}/{file_name(number, tag)}" if partition else file_name(number, tag)
-        row_groups = {table: tuple(numbers) for table, numbers in each.numbers.items()}
-        plans[each] = FilePlan(partition, path, tuple(each.ranges), row_groups, _verdicts(each))
+        name = file_name(number, tag)
+        plans[file_set] = FilePlan(
+            partition=partition,
+            path=f"{partition}/{name}" if partition else name,
+            ranges=tuple(file_set.ranges),
+            row_groups={table: tuple(numbers) for table, numbers in file_set.numbers.items()},
+            verdicts=_inherited_verdicts(file_set),
+        )
     return plans
 
 
-def _verdicts(draft: _Draft) -> dict[str, PartVerdict]:
+def _inherited_verdicts(new_set: _NewSet) -> dict[str, PartVerdict]:
     """A verdict goes with chunks that are copied, since the checks prove them by their bytes."""
-    old = draft.output.replaces
-    if not old or draft.decodes_published_rows:
+    old_set = new_set.output.replaces
+    if not old_set or new_set.decodes_published_rows:
         return {}
-    parts = {part.id for row_range in draft.ranges for part in row_range.parts}
-    return {part_id: each for part_id, each in old.verdicts.items() if part_id in parts}
+    part_ids = {part.id for row_range in new_set.ranges for part in row_range.parts}
+    return {part: verdict for part, verdict in old_set.verdicts.items() if part in part_ids}
 
 
-class _Planner:
+class _SetFiller:
+    """Adds row groups to each output's file set, and starts another set when one is full."""
+
     def __init__(self, converted: Converted, widths: dict[str, int], max_size: int) -> None:
         self._widths = widths
         self._max_size = max_size
-        self._most_chunks = converted.recipe.tuning.most_chunks_per_file
-        self._outputs = converted.arrangement.outputs
-        self._drafts = [[self._draft(output)] for output in self._outputs]
-        self._bundle_of: dict[_Draft, list[_Draft]] = {}
+        self._most_chunks = converted.spec.tuning.most_chunks_per_file
+        self._sets_by_output = [[self._empty_set(o)] for o in converted.arrangement.outputs]
         self.next_row = dict(converted.arrangement.next_row)
         # Format 1 counted by folder, so a table that it does not name starts past every count.
         self._first_free = max(self.next_row.values()) if len(self.next_row) > 1 else 0
 
-    def _draft(self, output: Output) -> _Draft:
-        tables = self._widths
-        return _Draft(
-            output, {t: [] for t in tables}, {t: [] for t in tables}, dict.fromkeys(tables, 0)
-        )
+    def _empty_set(self, output: PlannedOutput) -> _NewSet:
+        return _NewSet(output, numbers={table: [] for table in self._widths})
 
     def add(self, converted: ConvertedBand) -> None:
-        band = converted.band
-        if band.bundled:
-            self._add_bundle(converted)
+        if converted.band.joins_folders:
+            self._add_to_several_outputs(converted)
             return
-        first_row = band.first_row
-        for number, rows in enumerate(band.slices):
-            summaries = {t: converted.groups.get((t, number), GroupSummary()) for t in self._widths}
-            drafts = self._drafts[band.output]
-            if not self._has_room(drafts[-1], summaries):
-                drafts.append(self._draft(self._outputs[band.output]))
-            draft = drafts[-1]
-            draft.is_all_copied &= band.is_copied
-            draft.decodes_published_rows |= bool(band.published and converted.pieces)
-            copy_of = band.published if band.is_copied else None
-            for table, summary in summaries.items():
-                first = first_row
-                if table != MAIN_TABLE:
-                    first = self._first_item_number(table, summary.rows, copy_of)
-                draft.numbers[table].append(RowNumbers(first, summary.rows))
-                draft.sizes[table] += summary.size
-                if summary.rows:
-                    pieces = tuple(converted.pieces)
-                    group = PlannedGroup(
-                        (table, number), pieces, first, summary, (summary.rows,), copy_of
-                    )
-                    draft.groups[table].append(group)
-            first_row += rows
+        first_row = converted.band.first_row
+        for batch, output_group in enumerate(converted.band.output_groups):
+            self._add_batch(converted, batch, first_row)
+            first_row += output_group.rows
 
-    def _first_item_number(self, table: str, rows: int, copy_of: PublishedRows | None) -> int:
+    def _add_batch(self, converted: ConvertedBand, batch: int, first_main_row: int) -> None:
+        band = converted.band
+        summaries = {
+            table: converted.groups.get((table, batch), GroupSummary()) for table in self._widths
+        }
+        sets = self._sets_by_output[band.output_groups[batch].output]
+        if not self._fits(summaries, sets[-1]):
+            sets.append(self._empty_set(sets[-1].output))
+        new_set = sets[-1]
+        new_set.is_all_copied &= band.is_copied
+        new_set.decodes_published_rows |= bool(band.published and converted.pieces)
+
+        copy_of = band.published if band.is_copied else None
+        for table, summary in summaries.items():
+            first_row = first_main_row
+            if table != MAIN_TABLE:
+                first_row = self._first_child_row(table, summary.rows, copy_of)
+            new_set.numbers[table].append(RowNumbers(first_row, summary.rows))
+            new_set.sizes[table] += summary.size
+            if summary.rows:
+                group = PlannedGroup(
+                    key=(table, batch),
+                    pieces=tuple(converted.pieces),
+                    first_row=first_row,
+                    summary=summary,
+                    rows_by_file=(summary.rows,),
+                    copy_of=copy_of,
+                )
+                new_set.groups[table].append(group)
+
+    def _first_child_row(self, table: str, rows: int, copy_of: PublishedRows | None) -> int:
+        """Copied rows of a child table keep their numbers, and others take the next free ones."""
         if copy_of and table in copy_of.numbers:
             return copy_of.numbers[table].first
         first = self.next_row.get(table, self._first_free)
         self.next_row[table] = first + rows
         return first
 
-    def _has_room(self, draft: _Draft, summaries: dict[str, GroupSummary]) -> bool:
-        groups = len(draft.numbers[MAIN_TABLE])
-        return not groups or all(
-            draft.sizes[table] + summary.size <= self._max_size
-            and (groups + 1) * self._widths[table] <= self._most_chunks
-            for table, summary in summaries.items()
-        )
+    def _fits(self, summaries: dict[str, GroupSummary], new_set: _NewSet) -> bool:
+        """Whether a set can take one more row group of each table."""
+        groups = len(new_set.numbers[MAIN_TABLE])
+        if groups == 0:
+            return True
+        for table, summary in summaries.items():
+            if new_set.sizes[table] + summary.size > self._max_size:
+                return False
+            if (groups + 1) * self._widths[table] > self._most_chunks:
+                return False
+        return True
 
-    def _add_bundle(self, converted: ConvertedBand) -> None:
+    def _add_to_several_outputs(self, converted: ConvertedBand) -> None:
+        """Add a band of small Hive folders. It has all the rows of each, and no child table."""
         band = converted.band
-        drafts = [self._drafts[output][0] for output, _ in band.bundled]
+        sets = []
         first_row = band.first_row
-        for draft, rows in zip(drafts, band.cuts, strict=True):
-            draft.numbers[MAIN_TABLE].append(RowNumbers(first_row, rows))
-            draft.is_all_copied = False
-            self._bundle_of[draft] = drafts
-            first_row += rows
+        for output_group in band.output_groups:
+            (new_set,) = self._sets_by_output[output_group.output]
+            new_set.numbers[MAIN_TABLE].append(RowNumbers(first_row, output_group.rows))
+            new_set.is_all_copied = False
+            sets.append(new_set)
+            first_row += output_group.rows
+
+        first_set, *other_sets = sets
+        first_set.also_writes = other_sets
+        for new_set in other_sets:
+            new_set.is_written_by_another = True
         key = (MAIN_TABLE, 0)
         group = PlannedGroup(
-            key, tuple(converted.pieces), band.first_row, converted.groups[key], band.cuts
+            key=key,
+            pieces=tuple(converted.pieces),
+            first_row=band.first_row,
+            summary=converted.groups[key],
+            rows_by_file=band.row_counts,
         )
-        drafts[0].groups[MAIN_TABLE].append(group)
+        first_set.groups[MAIN_TABLE].append(group)
 
-    def finish(self) -> list[_Draft]:
-        """The drafts with their ranges. An output that no part is left in has none."""
-        for output, drafts in zip(self._outputs, self._drafts, strict=True):
-            ranges = deque(output.ranges)
-            for draft in drafts[:-1]:
-                draft.ranges = _take_rows(ranges, draft.rows)
-            drafts[-1].ranges = list(ranges)
-        return [draft for drafts in self._drafts for draft in drafts if draft.ranges]
-
-    def drafts_written_together(self, drafts: list[_Draft]) -> Iterator[list[_Draft]]:
-        for draft in drafts:
-            together = self._bundle_of.get(draft, [draft])
-            if together[0] is draft:
-                yield together
+    def finish(self) -> list[_NewSet]:
+        """The sets with their ranges. An output that no part is left in has no set."""
+        finished = []
+        for sets in self._sets_by_output:
+            ranges = deque(sets[0].output.ranges)
+            for new_set in sets[:-1]:
+                new_set.ranges = _take_rows(ranges, new_set.rows)
+            sets[-1].ranges = list(ranges)
+            finished += [new_set for new_set in sets if new_set.ranges]
+        return finished
 
 
 def _take_rows(ranges: deque[RowRange], rows: int) -> list[RowRange]:
-    """Take ranges with this many rows from the front, cutting the last one if need be."""
+    """Take ranges with this many rows from the front, dividing the last one if need be."""
     taken = []
     while rows:
         head = ranges.popleft()

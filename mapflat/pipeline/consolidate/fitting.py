@@ -8,7 +8,7 @@ from mapflat.destinations.destination import Destination
 from mapflat.flatten.growth import fields_to_encode_again
 from mapflat.output.table_files import joined_table
 from mapflat.pipeline.consolidate.folders import OutputFolder
-from mapflat.pipeline.convert.recipe import Recipe, Surveys
+from mapflat.pipeline.convert.spec import FlattenSpec, Surveys
 from mapflat.pipeline.discover.published import PublishedSchema
 
 
@@ -16,11 +16,11 @@ def admitted(
     folders: list[OutputFolder],
     destination: Destination,
     partitions: Collection[str],
-    recipe: Recipe,
+    spec: FlattenSpec,
     surveys: Surveys,
 ) -> list[OutputFolder]:
     """The folders as the destination needs them, given the partitions of the source's parts."""
-    kept_partitions = set() if recipe.settings.fold_partitions else set(partitions) - {""}
+    kept_partitions = set() if spec.settings.fold_partitions else set(partitions) - {""}
 
     def admit(folder: OutputFolder) -> OutputFolder:
         unlike_folder = surveys[folder.table.name].unlike_folder if kept_partitions else ()

@@ -15,7 +15,7 @@ from mapflat.flatten.split import excess_of, split
 from mapflat.flatten.survey import Survey
 from mapflat.flatten.tables import Table
 from mapflat.ledger.manifest import MAIN_TABLE
-from mapflat.pipeline.convert.recipe import Recipe, Surveys
+from mapflat.pipeline.convert.spec import FlattenSpec, Surveys
 from mapflat.pipeline.convert.stored_types import with_stored_types
 from mapflat.pipeline.discover.published import PublishedSchema
 from mapflat.targets.formats import rules_for
@@ -32,7 +32,7 @@ class OutputFolder(Struct, frozen=True):
 
 
 def plan_folders(
-    recipe: Recipe,
+    spec: FlattenSpec,
     tables: list[FlatTable],
     surveys: Surveys,
     given_names: list[Naming],
@@ -47,10 +47,10 @@ def plan_folders(
     # A published folder keeps its suffix, whatever tables come before it now.
     old_suffixes = published.column_map.folders if published and not published.rules_changed else {}
     # Readers would show a folder's value under these names. A table refuses such a run instead.
-    hidden = set() if recipe.settings.placement().is_table else surveys[MAIN_TABLE].unlike_folder
-    for table, flat in zip(recipe.tables, tables, strict=True):
+    hidden = set() if spec.settings.placement().is_table else surveys[MAIN_TABLE].unlike_folder
+    for table, flat in zip(spec.tables, tables, strict=True):
         history = _history(table, flat, given_names, published, hidden)
-        splitter = _Splitter(recipe, table, surveys[table.name], history, published)
+        splitter = _Splitter(spec, table, surveys[table.name], history, published)
         # Child tables join on the row number, and a file needs at least one column.
         is_numbered = (not table.name and len(tables) > 1) or not flat.columns
         shares, new = splitter.shares(
@@ -76,16 +76,16 @@ class _Splitter:
 
     def __init__(
         self,
-        recipe: Recipe,
+        spec: FlattenSpec,
         table: Table,
         survey: Survey,
         history: NameHistory,
         published: PublishedSchema | None,
     ) -> None:
-        self._recipe = recipe
+        self._spec = spec
         self._table = table
         self._survey = survey
-        self._target = rules_for(recipe.settings)
+        self._target = rules_for(spec.settings)
         self._history = history
         self._published_shares: list[list[str]] = []
         if published and not published.rules_changed:
@@ -105,8 +105,8 @@ class _Splitter:
     def _named(self, flat: FlatTable, *, is_numbered: bool) -> tuple[FlatTable, list[Naming]]:
         fit = partial(fit_name, self._target) if self._target else str.__add__
         whole = replace(flat, columns=(*flat.columns, _ROW_NUMBER)) if is_numbered else flat
-        separator = self._recipe.settings.separator
-        keys = self._recipe.partition_keys
+        separator = self._spec.settings.separator
+        keys = self._spec.partition_keys
         return assign_names(whole, self._table, separator, fit, self._history, self._survey, keys)
 
 

@@ -26,7 +26,7 @@ from mapflat.pipeline.consolidate.file_descriptions import describe_files
 from mapflat.pipeline.consolidate.file_plan import (
     FilePlan,
     PlannedGroup,
-    SegmentPlan,
+    WritePlan,
     footer_width,
     plan_files,
 )
@@ -45,7 +45,7 @@ class Consolidated:
     schema: str  # the version that first had these columns
     folders: list[OutputFolder]
     incoming_folders: dict[str, Location]  # by suffix: where the new files wait to be published
-    segments: list[SegmentPlan]
+    writes: list[WritePlan]
     file_sets: tuple[FileSet, ...]  # of the whole version, those that were not touched too
     files: tuple[OutputFile, ...]  # the new ones
     next_row: dict[str, int]
@@ -60,10 +60,10 @@ class _FileTask:
     staging: Location
     output: Location
     incoming: Location
-    segment: SegmentPlan
+    plan: WritePlan
     column_map: ColumnMap  # less what differs from file to file
     meanings: Columns
-    rows: list[Rows]  # what is said of the rows of each of the segment's files
+    rows: list[Rows]  # what is said of the rows of each of the plan's files
     stamp: dict[bytes, bytes]
     compression: Compression
     durable: bool
@@ -83,9 +83,9 @@ def consolidate(
     source = discovered.source
     work = discovered.work
     folders, new_names = plan_folders(
-        converted.recipe, converted.tables, converted.surveys, published_names, discovered.published
+        converted.spec, converted.tables, converted.surveys, published_names, discovered.published
     )
-    folders = admitted(folders, destination, work.partitions, converted.recipe, converted.surveys)
+    folders = admitted(folders, destination, work.partitions, converted.spec, converted.surveys)
     incoming_folders = {
         each.suffix: store.incoming_folder(name, version, each.suffix) for each in folders
     }
@@ -121,16 +121,16 @@ def consolidate(
                 staging=converted.staging,
                 output=store.output(name),
                 incoming=incoming_folders[folder.suffix],
-                segment=segment,
+                plan=write,
                 column_map=described,
                 meanings=source.meanings,
-                rows=[said[file.path] for file in segment.files],
+                rows=[said[file.path] for file in write.files],
                 stamp=stamp,
                 compression=job.settings.compression,
                 durable=store.flushes,
             )
-            for segment in plan.segments
-            if segment.table == folder.table.name
+            for write in plan.writes
+            if write.table == folder.table.name
         ]
     files = _write_all(job, tasks)
 
@@ -150,7 +150,7 @@ def consolidate(
         schema=schema,
         folders=folders,
         incoming_folders=incoming_folders,
-        segments=plan.segments,
+        writes=plan.writes,
         file_sets=tuple(written(e) if isinstance(e, FilePlan) else e for e in plan.file_sets),
         files=tuple(files),
         next_row=plan.next_row,
@@ -181,7 +181,7 @@ def _complete_records(discovered: Discovered, converted: Converted, settings: Se
     schemas = {path: each.root for path, each in discovered.source.descriptions.items()}
     if discovered.published:
         schemas[PUBLISHED_FILES] = discovered.published.root
-    own_types = own_types_by_part(converted.recipe.root, schemas)
+    own_types = own_types_by_part(converted.spec.root, schemas)
 
     def completed(part: PartRecord) -> PartRecord:
         if part.id in read:
@@ -209,45 +209,45 @@ def _complete_records(discovered: Discovered, converted: Converted, settings: Se
 def _write_all(job: Job, tasks: list[_FileTask]) -> list[OutputFile]:
     files: list[OutputFile] = []
     done = 0
-    total = sum(task.segment.size for task in tasks)
+    total = sum(task.plan.size for task in tasks)
     job.report("consolidate", 0, total)
     for written, task in zip(job.runner.map(_write_files, tasks), tasks, strict=True):
         files += written
-        done += task.segment.size
+        done += task.plan.size
         job.report("consolidate", done, total)
     return files
 
 
 def _write_files(task: _FileTask) -> list[OutputFile]:
     described = task.column_map
-    groups = task.segment.groups
+    groups = task.plan.groups
     fields = described.table.fields
     copier = Copier(
         task.staging, task.output, described.table, task.meanings.needs, task.compression
     )
-    is_bundle = len(task.segment.files) > 1
+    has_many_files = len(task.plan.files) > 1
     schema = OutputSchema(fields)
     file_keys = FileKeys.flat(described.table, task.meanings, list(described.folders.values()))
 
     def write(n: int, chunks: Callable[[PlannedGroup], list[Placed]]) -> OutputFile:
-        plan = task.segment.files[n]
+        plan = task.plan.files[n]
         own = replace(described, partition=plan.partition)
         if described.suffix == MAIN_FOLDER:
             own = replace(own, ranges=plan.ranges, row_groups=plan.row_groups)
-        rows = sum(group.cuts[n] for group in groups)
+        rows = sum(group.rows_by_file[n] for group in groups)
         ours = task.stamp | {column_map.KEY: msgspec.json.encode(own)}
         keys = file_keys.of_flat_file(task.rows[n], rows, ours)
         file = task.incoming / plan.path
-        with file.create(durable=task.durable and not is_bundle) as out:
+        with file.create(durable=task.durable and not has_many_files) as out:
             writer = FileWriter(out)
             for group in groups:
-                writer.add_row_group(group.cuts[n], chunks(group))
+                writer.add_row_group(group.rows_by_file[n], chunks(group))
             checksum = writer.finish(schema, keys)
         entry = file.stat()
         stamp = entry.stamp if entry else ""
         return OutputFile(own.suffix, plan.path, writer.size, checksum, rows, stamp)
 
-    if not is_bundle:
+    if not has_many_files:
         return [write(0, lambda group: copier.chunks(group)[0])]
     cut = copier.chunks(*groups)
     files = list(task.incoming.concurrently(lambda n: write(n, lambda _: cut[n]), range(len(cut))))

@@ -17,16 +17,16 @@ from mapflat.parquet.schema import Node
 def encode_columns(
     encoder: Encoder,
     table: Table,
-    cuts: tuple[int, ...],
+    rows_by_folder: tuple[int, ...],
     paths: list[Path],
     role: Role,
     node: Node,
     cells: Cells,
     categories: Sequence[bytes] = (),
 ) -> dict[Path, list[Chunk]]:
-    """Each column's chunks: one for each leaf, and in a bundle those for each of its `cuts`."""
+    """Each column's chunks: one for each leaf, and for each folder if a band joins several."""
     field = flat_field("", role, node, plain=len(paths[0]) == 1)
-    runs = (cuts or (cells.rows // len(paths),)) * len(paths)
+    runs = (rows_by_folder or (cells.rows // len(paths),)) * len(paths)
     chunks = encode_field(encoder, *as_stored(cells, field, table.stored), runs, categories)
     each = len(chunks) // len(paths)
     return {path: chunks[n * each : (n + 1) * each] for n, path in enumerate(paths)}

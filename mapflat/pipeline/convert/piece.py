@@ -24,14 +24,16 @@ from mapflat.parquet import wire
 from mapflat.parquet.encoder import Cells, Encoder
 from mapflat.parquet.schema import Node
 from mapflat.parquet.vector import Array
-from mapflat.pipeline.convert.bundles import require_room
+from mapflat.pipeline.convert.bands import Band
 from mapflat.pipeline.convert.encoding import encode_columns
-from mapflat.pipeline.convert.recipe import Layouts, Recipe, Surveys, UnitFlattener
+from mapflat.pipeline.convert.small_folders import require_chunks_to_fit
+from mapflat.pipeline.convert.spec import FlattenSpec, Layouts, Surveys
+from mapflat.pipeline.convert.unit_flattener import UnitFlattener
 from mapflat.pipeline.convert.units import Unit
 from mapflat.storage import Location, Writable
 from mapflat.storage.ranges import RangeFile
 
-# A table's name and the number of a slice: one row group of the output.
+# A table's name and the number of a batch of the band.
 GroupKey = tuple[str, int]
 ColumnKey = tuple[Path, Role]
 
@@ -94,7 +96,7 @@ class PieceTask:
     source: Location  # the folder of the parts, or of the published files
     staging: Location
     name: str
-    recipe: Recipe
+    spec: FlattenSpec
     unit: Unit
     layouts: Layouts
     memory: int
@@ -123,13 +125,11 @@ def ensure_piece(task: PieceTask) -> Piece:
     # A new name each time, so that an index never points into data that another attempt wrote.
     file = task.staging / f"{task.name}-{os.urandom(4).hex()}.chunks"
     limit = task.memory if task.unit.band.is_estimated else None
-    flattener = UnitFlattener(task.source, task.recipe, task.unit, task.layouts, limit)
+    flattener = UnitFlattener(task.source, task.spec, task.unit, task.layouts, limit)
     buffer = io.BytesIO()
     target = nullcontext(buffer) if task.keeps_in_memory else file.create()
     with memory_slot(task.memory), target as out:
-        writer = _PieceWriter(
-            out, task.unit.band.cuts, task.recipe, task.memory, flattener.encoder()
-        )
+        writer = _PieceWriter(out, task.unit.band, task.spec, task.memory, flattener.encoder())
         writer.convert(flattener)
     held = (buffer.getvalue(), writer.index) if task.keeps_in_memory else None
     piece = Piece(
@@ -149,12 +149,12 @@ def ensure_piece(task: PieceTask) -> Piece:
 
 class _PieceWriter:
     def __init__(
-        self, out: Writable, cuts: tuple[int, ...], recipe: Recipe, memory: int, encoder: Encoder
+        self, out: Writable, band: Band, spec: FlattenSpec, memory: int, encoder: Encoder
     ) -> None:
-        self._needs = recipe.needs
-        self._tuning = recipe.tuning
+        self._needs = spec.needs
+        self._tuning = spec.tuning
         self._memory = memory
-        self._cuts = cuts
+        self._rows_by_folder = band.row_counts if band.joins_folders else ()
         self._out = out
         self._encoder = encoder
         self.size = 0
@@ -163,7 +163,7 @@ class _PieceWriter:
 
     def convert(self, flattener: UnitFlattener) -> None:
         for field in flattener.fields():
-            key, rows = (field.table, field.slice), field.values.length
+            key, rows = (field.table, field.batch), field.values.length
             group = self.groups.setdefault(key, GroupSummary(rows))
             weights = row_weights(rows)
             group.digests[field.node.name] = nested_digest(
@@ -189,10 +189,11 @@ class _PieceWriter:
         node: Node,
         cells: Cells,
     ) -> None:
-        require_room(len(self._cuts), len(index.chunks) + len(paths), self._memory, self._tuning)
+        folders = len(self._rows_by_folder)
+        require_chunks_to_fit(folders, len(index.chunks) + len(paths), self._memory, self._tuning)
         categories = self._needs.categories_of(table.name, paths[0], role)
         columns = encode_columns(
-            self._encoder, table, self._cuts, paths, role, node, cells, categories
+            self._encoder, table, self._rows_by_folder, paths, role, node, cells, categories
         )
         for path, chunks in columns.items():
             index.chunks[path, role] = self.size, [chunk.meta for chunk in chunks]

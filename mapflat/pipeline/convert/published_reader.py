@@ -1,4 +1,7 @@
-"""The flat files as a source: a band of published rows, as vectors of the unified schema."""
+"""The flat files as a source: a band of published rows, as vectors of the unified schema.
+
+It reads one row group of a published file set, and writes nothing.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +20,7 @@ from mapflat.parquet.julian import Calendar
 from mapflat.parquet.nested_encoder import to_arrow
 from mapflat.parquet.schema import Node
 from mapflat.parquet.vector import Vector
-from mapflat.pipeline.convert.units import Band
+from mapflat.pipeline.convert.bands import Band
 from mapflat.sources.folder.files import partition_values
 from mapflat.storage import Location
 
@@ -29,7 +32,7 @@ class PublishedReader:
         assert band.published
         self._group = band.published.group
         self._start = band.published.start
-        (self._rows,) = band.slices
+        self._rows = band.rows
         self._files = FlatFileSet.open(output, band.published.files)
         self._fields = {field.name: field for field in nested_fields(tables_in(self._files))}
         self._nester = RowGroupNester(self._files, band.published.group, JsonReader(), check=True)

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from mapflat.errors import RefusedError
 from mapflat.flatten.columns import FlatTable
-from mapflat.pipeline.convert.recipe import Surveys
-from mapflat.pipeline.convert.units import Band
+from mapflat.pipeline.convert.bands import Band
+from mapflat.pipeline.convert.spec import Surveys
 from mapflat.tuning import Tuning
 
 _MOST_CHUNKS_PER_VALUE = 10
@@ -16,8 +16,11 @@ _MOST_CHUNKS_PER_VALUE = 10
 def require_enough_values(
     bands: Sequence[Band], tables: Sequence[FlatTable], surveys: Surveys, tuning: Tuning
 ) -> None:
-    """Only folders with rows from the source count, so what is published can always grow."""
-    folders = len({span.part.partition for band in bands for span in band.spans})
+    """Refuse far more chunks than values.
+
+    Only folders with rows from the source count, so what is published can always grow.
+    """
+    folders = len({group.part.partition for band in bands for group in band.source_groups})
     columns = sum(len(table.columns) for table in tables)
     chunks = folders * columns
     if folders < 2 or chunks <= tuning.chunks_always_allowed:

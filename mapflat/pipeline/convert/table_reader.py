@@ -1,4 +1,7 @@
-"""Reading a unit of a table: its live rows, with the values that its files leave to the log."""
+"""Reading a unit of a table: its live rows, with the values that its files leave to the log.
+
+It reads the unit's parts, and writes nothing.
+"""
 
 from __future__ import annotations
 
@@ -15,14 +18,16 @@ from mapflat.parquet.adapt import NeedsNanosecondsError
 from mapflat.parquet.schema import Node, Place, dotted
 from mapflat.parquet.vector import Mask, Vector
 from mapflat.parquet.wire import Physical
+from mapflat.pipeline.convert.bands import Band, SourceRowGroup, equal_batches
 from mapflat.pipeline.convert.unit_reader import UnitReader
-from mapflat.pipeline.convert.units import Band, Span, Unit
+from mapflat.pipeline.convert.units import Unit
 from mapflat.sources.tables.footers import TableFooters
 from mapflat.sources.tables.records import unpacked
 from mapflat.sources.tables.schema import EXPORT, TableSchema, unsupported
 from mapflat.storage import Location
 
-Constants = dict[Place, bytes]
+# The values that the log gives for a field, by their places below it.
+_Constants = dict[Place, bytes]
 
 
 def source_reader(
@@ -40,7 +45,7 @@ def source_reader(
 
 
 class TableReader:
-    """Has the methods of a UnitReader, and has one read all stored rows in the table's types."""
+    """Wraps a UnitReader, to leave out deleted rows and fill in what the table's log says."""
 
     def __init__(
         self,
@@ -52,14 +57,14 @@ class TableReader:
     ) -> None:
         band = unit.band
         self._band = band
-        self._is_streamed = band.slices != (sum(span.group.rows for span in band.spans),)
+        self._is_streamed = band.is_streamed
         self._fields = {field.name: field for field in table.root.children}
-        self._live = _live_rows(band.spans)
+        self._live = _live_rows(band.source_groups)
 
         stored = unit
         if self._live is not None:
             stored = replace(unit, band=_with_deleted_rows(band))
-            memory = None  # slices are weighed by live rows, so these could not be made to fit
+            memory = None  # batches are measured by live rows, so these could not be made to fit
         fields = [self._fields[column.name] for column in columns]
         try:
             self._reader = UnitReader(
@@ -69,11 +74,11 @@ class TableReader:
             raise _too_fine(error) from None
 
     def column(self, node: Node) -> Iterator[Vector]:
-        """One vector for each of the band's slices."""
+        """One vector for each of the band's batches."""
         field = self._fields[node.name]
         place = (node.name,)
         try:
-            for values in _in_slices(self._live_values(field), field, self._band.slices):
+            for values in _in_batches(self._live_values(field), field, self._band.batches):
                 values = self._with_constants(values, field)
                 _require_values(values, field, None, place)
                 yield _under_rules(values, field, node, place)
@@ -94,21 +99,24 @@ class TableReader:
             start += values.length
 
     def _with_constants(self, values: Vector, field: Node) -> Vector:
-        def constants_of(span: Span) -> Constants:
-            return {place[1:]: v for place, v in span.part.constants if place[0] == field.name}
+        """One batch of a field, with the values that the log gives for parts that lack them."""
 
-        runs = []
+        def constants_of(group: SourceRowGroup) -> _Constants:
+            constants = group.part.constants
+            return {place[1:]: value for place, value in constants if place[0] == field.name}
+
+        vectors = []
         start = 0
-        for constants, spans in itertools.groupby(self._band.spans, constants_of):
-            rows = values.length if self._is_streamed else sum(span.group.rows for span in spans)
-            own = (
-                values if rows == values.length else vec.sliced(values, field, start, start + rows)
-            )
+        for constants, groups in itertools.groupby(self._band.source_groups, constants_of):
+            rows = values.length if self._is_streamed else sum(group.rows for group in groups)
+            vector = values
+            if rows != values.length:
+                vector = vec.sliced(values, field, start, start + rows)
             for place, value in constants.items():
-                own = _filled(own, field, place, value, None)
-            runs.append(own)
+                vector = _filled(vector, field, place, value, None)
+            vectors.append(vector)
             start += rows
-        return vec.concat(runs, field)
+        return vec.concat(vectors, field)
 
 
 def _too_fine(error: NeedsNanosecondsError) -> RefusedError:
@@ -116,37 +124,38 @@ def _too_fine(error: NeedsNanosecondsError) -> RefusedError:
 
 
 def _with_deleted_rows(band: Band) -> Band:
-    """The band with all stored rows, in slices that are about as many as its own."""
-    groups = (replace(s.group, rows=s.group.stored_rows, deleted=b"") for s in band.spans)
-    spans = tuple(replace(s, group=group) for s, group in zip(band.spans, groups, strict=True))
-    rows = sum(span.group.rows for span in spans)
-    step = rows * band.slices[0] // sum(span.group.rows for span in band.spans)
-    slices = tuple(min(step, rows - start) for start in range(0, rows, step))
-    return replace(band, spans=spans, slices=slices)
+    """The band with all stored rows, in about as many batches as it has itself."""
+    groups = []
+    for group in band.source_groups:
+        sizes = replace(group.sizes, rows=group.sizes.stored_rows, deleted=b"")
+        groups.append(replace(group, sizes=sizes))
+    rows = sum(group.rows for group in groups)
+    batch_rows = rows * band.batches[0] // band.source_rows
+    return Band.of(groups, equal_batches(rows, batch_rows))
 
 
-def _live_rows(spans: Sequence[Span]) -> Mask | None:
-    """Which of the spans' stored rows are live. None if all are."""
-    if not any(span.group.deleted for span in spans):
+def _live_rows(groups: Sequence[SourceRowGroup]) -> Mask | None:
+    """Which of the row groups' stored rows are live. None if all are."""
+    if not any(group.sizes.deleted for group in groups):
         return None
     masks = []
-    for span in spans:
-        mask = np.ones(span.group.stored_rows, np.bool_)
-        mask[unpacked(span.group.deleted)] = False
+    for group in groups:
+        mask = np.ones(group.sizes.stored_rows, np.bool_)
+        mask[unpacked(group.sizes.deleted)] = False
         masks.append(mask)
     return np.concatenate(masks)
 
 
-def _in_slices(vectors: Iterator[Vector], node: Node, slices: Sequence[int]) -> Iterator[Vector]:
-    """The same values, cut to these lengths."""
-    held: list[Vector] = []
-    for rows in slices:
-        while sum(vector.length for vector in held) < rows:
-            held.append(next(vectors))
-        values = vec.concat([vector for vector in held if vector.length], node)
-        held = []
+def _in_batches(vectors: Iterator[Vector], node: Node, batches: Sequence[int]) -> Iterator[Vector]:
+    """The same values, in vectors of these lengths."""
+    waiting: list[Vector] = []
+    for rows in batches:
+        while sum(vector.length for vector in waiting) < rows:
+            waiting.append(next(vectors))
+        values = vec.concat([vector for vector in waiting if vector.length], node)
+        waiting = []
         if values.length > rows:
-            held = [vec.sliced(values, node, rows, values.length)]
+            waiting = [vec.sliced(values, node, rows, values.length)]
             values = vec.sliced(values, node, 0, rows)
         yield values
 
@@ -155,10 +164,10 @@ def _filled(values: Vector, node: Node, place: Place, value: bytes, above: Mask 
     """`values`, in which the leaf at `place` is `value` wherever its struct is not null."""
     if place:
         above = values.valid if node.kind == "struct" else None
-        children = (
-            _filled(own, child, place[1:], value, above) if child.name == place[0] else own
-            for own, child in zip(values.children, node.children, strict=True)
-        )
+        children = list(values.children)
+        for n, child in enumerate(node.children):
+            if child.name == place[0]:
+                children[n] = _filled(children[n], child, place[1:], value, above)
         return replace(values, children=tuple(children))
     rows = values.length if above is None else int(above.sum())
     if node.scalar.physical == Physical.BYTE_ARRAY:
@@ -177,8 +186,8 @@ def _require_values(values: Vector, node: Node, above: Mask | None, place: Place
                 f"column {dotted(place)!r} has nulls, which its table forbids", EXPORT
             )
     above = values.valid if node.kind == "struct" else None
-    for own, child in zip(values.children, node.children, strict=True):
-        _require_values(own, child, above, (*place, child.name))
+    for child_values, child in zip(values.children, node.children, strict=True):
+        _require_values(child_values, child, above, (*place, child.name))
 
 
 def _under_rules(values: Vector, field: Node, node: Node, place: Place) -> Vector:
@@ -192,6 +201,10 @@ def _under_rules(values: Vector, field: Node, node: Node, place: Place) -> Vecto
         )
     if not node.children:
         return values
-    by_name = {f.name: (own, f) for own, f in zip(values.children, field.children, strict=True)}
-    children = (_under_rules(*by_name[c.name], c, (*place, c.name)) for c in node.children)
+    positions = {child.name: n for n, child in enumerate(field.children)}
+    children = []
+    for child in node.children:
+        n = positions[child.name]
+        child_place = (*place, child.name)
+        children.append(_under_rules(values.children[n], field.children[n], child, child_place))
     return replace(values, children=tuple(children))

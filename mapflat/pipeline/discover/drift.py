@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from mapflat.config import ColumnRule, Settings
-from mapflat.errors import MapflatError, RefusedError
+from mapflat.errors import RefusedError
 from mapflat.flatten.json_reader import JsonReader
 from mapflat.flatten.tables import without_dropped
 from mapflat.ledger.manifest import MAIN_TABLE, FileSet, OwnTypes
@@ -22,7 +22,7 @@ from mapflat.parquet.reader import PageReader, decoding
 from mapflat.parquet.schema import Node, Place, as_written, dotted
 from mapflat.parquet.unify import own_type, unify
 from mapflat.parquet.vector import Vector
-from mapflat.pipeline.discover.footers import Footers, Part, vanished
+from mapflat.pipeline.discover.footers import Footers, Part, reading_part
 from mapflat.pipeline.discover.work import Work
 from mapflat.pipeline.job import Job
 from mapflat.storage import Location
@@ -96,25 +96,20 @@ class _Values:
 
 def _part_has_value(folder: Location, part: Part, place: Place) -> bool:
     file = folder / part.path
-    try:
+    with reading_part(part.path):
         footer = FooterReader().read(file, part.size)
-        if footer.checksum != part.footer_checksum:
-            raise vanished(part.path)
+        part.require_footer(footer)
         column = footer.schema.columns.get(place[0])
         if column is None:  # an index that only the footer holds
             return True
         leaves = footer.schema.leaves[column.name]
         reader = PageReader((file, part.size), footer, (), _STREAM_BUFFER)
-        for number in (n for n, group in enumerate(part.groups) if group.rows):
+        for number in (n for n, group in enumerate(part.row_groups) if group.rows):
             for batch in reader.batches(number, leaves, _ROWS_AT_ONCE):
                 with decoding():
                     batch.validate()
                 if has_value(batch.column(0), column, place[1:]):
                     return True
-    except MapflatError as error:
-        raise error.at(part.path) from None
-    except FileNotFoundError:
-        raise vanished(part.path) from None
     return False
 
 

@@ -1,9 +1,11 @@
-"""Reading the footers of source parts."""
+"""Reading the footers of source parts, for their schemas and the sizes of their row groups."""
 
 from __future__ import annotations
 
 import itertools
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from msgspec import Struct
@@ -30,17 +32,17 @@ STRING_COPIES = 6
 _COPIES = {wire.Physical.BYTE_ARRAY.value: STRING_COPIES}
 
 
-class Group(Struct, frozen=True, array_like=True, gc=False):
-    """The sizes of a row group. Its `load` is the memory that flattening it takes."""
+class RowGroupSizes(Struct, frozen=True, array_like=True, gc=False):
+    """How large a source row group is, as stored and as decoded."""
 
     rows: int
     size: int
     chunks: int
-    load: int
-    widest_load: int  # of its largest top-level column
+    decoded_size: int  # the memory that flattening it takes
+    largest_column: int  # the decoded size of its largest top-level column
     deleted: bytes = b""  # the packed positions of the rows that a table deletes; not in `rows`
-    # Once it has been weighed: the lengths of runs of its rows that each fit a unit.
-    slices: tuple[int, ...] = ()
+    # Once it has been decoded to measure it: its rows as batches that each fit a unit's memory.
+    measured_batches: tuple[int, ...] = ()
 
     @property
     def stored_rows(self) -> int:
@@ -53,7 +55,7 @@ class Part(Struct, frozen=True, array_like=True, gc=False):
     size: int
     footer_checksum: int
     calendar: Calendar
-    groups: tuple[Group, ...]
+    row_groups: tuple[RowGroupSizes, ...]
     range_column: RangeColumn | None = None
     wall_clock: tuple[Place, ...] = ()  # its INT96 leaves that hold times without a zone
     # The fields of its table that it lacks and that have a value all the same.
@@ -61,7 +63,16 @@ class Part(Struct, frozen=True, array_like=True, gc=False):
 
     @property
     def rows(self) -> int:
-        return sum(group.rows for group in self.groups)
+        return sum(group.rows for group in self.row_groups)
+
+    @property
+    def groups(self) -> tuple[RowGroupSizes, ...]:
+        return self.row_groups
+
+    def require_footer(self, footer: Footer) -> None:
+        """Raise unless this is still the footer that discover read."""
+        if footer.checksum != self.footer_checksum:
+            raise _changed_or_vanished(self.path)
 
 
 @dataclass
@@ -73,8 +84,19 @@ class Footers:
     table_files: dict[str, TableFile] = field(default_factory=dict)
 
 
-def vanished(part: str) -> NotReadyError:
+def _changed_or_vanished(part: str) -> NotReadyError:
     return NotReadyError("the part changed or vanished during the run", "Run again.", part)
+
+
+@contextmanager
+def reading_part(path: str) -> Iterator[None]:
+    """Name the part in any error that reading it raises."""
+    try:
+        yield
+    except MapflatError as error:
+        raise error.at(path) from None
+    except FileNotFoundError:
+        raise _changed_or_vanished(path) from None
 
 
 def read_footers(task: tuple[Location, tuple[SourcePart, ...]]) -> Footers:
@@ -86,7 +108,7 @@ def read_footers(task: tuple[Location, tuple[SourcePart, ...]]) -> Footers:
     zones = Int96Zones()
     tails = folder.concurrently(lambda entry: read_tail(folder / entry.path, entry.size), entries)
     for entry in entries:
-        try:
+        with reading_part(entry.path):
             tail = next(tails)
             footer = reader.parse(tail)
             outline = checked_outline(footer, entry.size, new_schema=footer.schema not in seen)
@@ -98,10 +120,6 @@ def read_footers(task: tuple[Location, tuple[SourcePart, ...]]) -> Footers:
             said = replace(said, root=root)
             file = tail if len(tail) == entry.size else (folder / entry.path, entry.size)
             described = describer.describe(said, footer, file)
-        except MapflatError as error:
-            raise error.at(entry.path) from None
-        except FileNotFoundError:
-            raise vanished(entry.path) from None
         found.parts.append(
             Part(
                 entry.path,
@@ -129,11 +147,11 @@ def part_footer(path: str, footer: Footer, outline: wire.FileOutline) -> PartFoo
     return PartFooter(path, keys, footer.schema.root, outline.num_rows, calendar)
 
 
-def group_of(group: wire.GroupOutline, schema: FileSchema, totals: Counter[str]) -> Group:
+def group_of(group: wire.GroupOutline, schema: FileSchema, totals: Counter[str]) -> RowGroupSizes:
     chunks = [column.meta for column in group.columns if column.meta]
     leaves = schema.leaves
     if group.num_rows == 0:
-        return Group(0, 0, 0, 0, 0)
+        return RowGroupSizes(0, 0, 0, 0, 0)
     if any(chunk.codec == wire.LZO for chunk in chunks):
         raise RefusedError("it is compressed with LZO", "Rewrite it with Snappy or zstd.")
     each = (
@@ -145,4 +163,6 @@ def group_of(group: wire.GroupOutline, schema: FileSchema, totals: Counter[str])
     for name, load in loads.items():
         totals[name] = totals.get(name, 0) + load
     size = sum(chunk.size for chunk in chunks)
-    return Group(group.num_rows, size, len(chunks), sums[-1], max(loads.values(), default=0))
+    return RowGroupSizes(
+        group.num_rows, size, len(chunks), sums[-1], max(loads.values(), default=0)
+    )

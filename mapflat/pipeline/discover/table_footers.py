@@ -9,13 +9,20 @@ import numpy as np
 from msgspec.structs import replace
 
 from mapflat.descriptions.source import PartFooter, describe_part
-from mapflat.errors import MapflatError, RefusedError
+from mapflat.errors import RefusedError
 from mapflat.parquet.footer import FileSchema, FooterReader, read_tail
 from mapflat.parquet.footer_checks import checked_outline
 from mapflat.parquet.julian import Calendar
 from mapflat.parquet.schema import Place, dotted
 from mapflat.pipeline.discover.descriptions import PartDescription
-from mapflat.pipeline.discover.footers import Footers, Group, Part, group_of, part_footer, vanished
+from mapflat.pipeline.discover.footers import (
+    Footers,
+    Part,
+    RowGroupSizes,
+    group_of,
+    part_footer,
+    reading_part,
+)
 from mapflat.sources.snapshot import Dataset, SourcePart
 from mapflat.sources.tables.footers import FileView, TableFooters, view_of
 from mapflat.sources.tables.opening import contents_of
@@ -69,22 +76,18 @@ def read_table_footers(task: TableFootersTask) -> Footers:
             size=entry.size,
             footer_checksum=footer.checksum,
             calendar=part_footer(entry.path, footer, outline).calendar,
-            groups=tuple(_without_deleted(groups, file.deleted)),
+            row_groups=tuple(_without_deleted(groups, file.deleted)),
             constants=tuple(_constants(view, file)),
         )
 
     stored = [entry for entry in task.parts if entry.path != NO_ROWS]
     tails = task.folder.concurrently(lambda e: read_tail(task.folder / e.path, e.size), stored)
     for entry in task.parts:
-        try:
-            if entry.path == NO_ROWS:
-                part = Part(entry.path, "", 0, 0, Calendar(), ())
-            else:
+        if entry.path == NO_ROWS:
+            part = Part(entry.path, "", 0, 0, Calendar(), ())
+        else:
+            with reading_part(entry.path):
                 part = read(entry, next(tails))
-        except MapflatError as error:
-            raise error.at(entry.path) from None
-        except FileNotFoundError:
-            raise vanished(entry.path) from None
         likeness = (part.calendar, part.rows > 0)
         if likeness not in descriptions:
             descriptions[likeness] = _description(part, task.schema)
@@ -100,7 +103,7 @@ def _description(part: Part, schema: TableSchema) -> PartDescription:
     return PartDescription(schema.root, described.description, None, part.rows > 0)
 
 
-def _without_deleted(groups: list[Group], deleted: bytes) -> Iterator[Group]:
+def _without_deleted(groups: list[RowGroupSizes], deleted: bytes) -> Iterator[RowGroupSizes]:
     if not deleted:
         yield from groups
         return

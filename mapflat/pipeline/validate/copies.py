@@ -13,8 +13,8 @@ from mapflat.pipeline.consolidate.published_chunks import (
     chunks_in,
     detached,
 )
+from mapflat.pipeline.convert.bands import PublishedRows
 from mapflat.pipeline.convert.piece import ColumnKey
-from mapflat.pipeline.convert.units import PublishedRows
 
 # All of a folder's files go from one table to the same other.
 _with_other_meaning = functools.lru_cache(maxsize=2)(fields_to_encode_again)

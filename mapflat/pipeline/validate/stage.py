@@ -23,11 +23,11 @@ from mapflat.ledger.records import CHECK_NAMES, Check, CheckName
 from mapflat.output.flat_file import FlatFile
 from mapflat.output.sparse_columns import SparseColumns
 from mapflat.output.table_files import TableFiles, read_column
-from mapflat.pipeline.consolidate.file_plan import PlannedGroup, SegmentPlan
+from mapflat.pipeline.consolidate.file_plan import PlannedGroup, WritePlan
 from mapflat.pipeline.consolidate.published_chunks import PublishedChunks
 from mapflat.pipeline.consolidate.stage import Consolidated
 from mapflat.pipeline.convert.stage import Converted
-from mapflat.pipeline.convert.units import share_out
+from mapflat.pipeline.convert.units import divide_evenly
 from mapflat.pipeline.discover.stage import Discovered
 from mapflat.pipeline.job import Job
 from mapflat.pipeline.validate.copies import wrongly_copied
@@ -70,13 +70,11 @@ class _Task:
 def validate(
     job: Job, discovered: Discovered, converted: Converted, consolidated: Consolidated
 ) -> Validation:
-    total = sum(segment.size for segment in consolidated.segments)
+    total = sum(segment.size for segment in consolidated.writes)
     task_size = max(total // (2 * job.runner.capacity.workers), _LEAST_TASK_SIZE)
     task_size = total + 1 if job.runner.executor is None else task_size
     tasks = [
-        task
-        for plan in consolidated.segments
-        for task in _tasks(job, consolidated, plan, task_size)
+        task for plan in consolidated.writes for task in _tasks(job, consolidated, plan, task_size)
     ]
     findings: list[Finding] = []
     job.report("validate", done := 0, total)
@@ -124,7 +122,7 @@ def _altered_origins(job: Job, converted: Converted) -> Iterator[str]:
             )
 
 
-def _tasks(job: Job, consolidated: Consolidated, plan: SegmentPlan, size: int) -> Iterator[_Task]:
+def _tasks(job: Job, consolidated: Consolidated, plan: WritePlan, size: int) -> Iterator[_Task]:
     """Runs of row groups; where those are too few to go round, some of their fields."""
     folders = [folder for folder in consolidated.folders if folder.table.name == plan.table]
     incoming_folders, paths = (
@@ -135,8 +133,11 @@ def _tasks(job: Job, consolidated: Consolidated, plan: SegmentPlan, size: int) -
     # Each task reads the footers anew, which in a bundle is much of the work.
     wanted = 1 if len(paths) > 1 else max(round(plan.size / size), 1)
     count = max(len(plan.groups), 1)
-    step, shares = math.ceil(count / wanted), share_out(widths, math.ceil(wanted / count)) or [()]
-    cuts, memory = [group.cuts for group in plan.groups], job.runner.capacity.unit_memory
+    step, shares = (
+        math.ceil(count / wanted),
+        divide_evenly(widths, math.ceil(wanted / count)) or [()],
+    )
+    cuts, memory = [group.rows_by_file for group in plan.groups], job.runner.capacity.unit_memory
     for start in range(0, count, step):
         groups = dict(enumerate(plan.groups[start : start + step], start))
         share = sum(group.summary.size for group in groups.values()) // len(shares)
@@ -242,7 +243,9 @@ def _with_other_digests(
     # The last file first, or two chunks that were cut apart at the wrong row would make up for
     # each other.
     segment, *following = reversed(segments)
-    by_file = np.split(row_weights(group.summary.rows), np.cumsum(group.cuts[:-1], dtype=int))
+    by_file = np.split(
+        row_weights(group.summary.rows), np.cumsum(group.rows_by_file[:-1], dtype=int)
+    )
     weights = np.concatenate(by_file[::-1])
     branches = [segment.table.branch(field) for field in fields]
     expected = {field: group.summary.digests[field] for field in fields}
@@ -266,7 +269,7 @@ def _with_other_digests(
 
 def _misnumbered(segments: list[TableFiles], number: int, group: PlannedGroup) -> Iterator[str]:
     """The columns of row numbers that are wrong in a row group."""
-    edges = itertools.pairwise(itertools.accumulate(group.cuts, initial=group.first_row))
+    edges = itertools.pairwise(itertools.accumulate(group.rows_by_file, initial=group.first_row))
     names = [column.name for column in segments[0].table.columns if column.role == "row"]
     for segment, (start, end) in zip(segments, edges, strict=True):
         for file, name in itertools.product(segment.files, names):
