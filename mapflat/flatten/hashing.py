@@ -78,7 +78,11 @@ def _prefix_masks(width: int) -> Array:
 
 def _block_sums(blocks: Array) -> Array:
     folded = _folded(blocks)
-    return folded.ravel() if blocks.shape[1] == 1 else folded @ _powers(blocks.shape[1])
+    if blocks.shape[1] == 1:
+        return folded.ravel()
+    if blocks.shape[1] == 2:  # a product of matrices takes three times as long on such short rows
+        return folded[:, 0] + folded[:, 1] * GOLDEN
+    return folded @ _powers(blocks.shape[1])
 
 
 def _byte_hashes(offsets: Array, content: Array) -> Array:

@@ -15,7 +15,7 @@ from mapflat.flatten.addresses import Addresses
 from mapflat.flatten.items import Items
 from mapflat.flatten.layout import Layout
 from mapflat.flatten.paths import Path
-from mapflat.flatten.rare_keys import sift
+from mapflat.flatten.rare_keys import find_common_keys
 from mapflat.flatten.survey import KeyCounts, Survey
 from mapflat.flatten.tables import Table
 from mapflat.parquet.schema import Node, Place
@@ -51,14 +51,16 @@ class ItemChooser:
         limit = table.room_for(place, node, table.max_columns)
         least_count = _WORTH_COUNTING * rows
 
-        sifted = None
+        common_keys = None
         if node.kind == "map":
             keys = containers.children[0]
-            sifted = sift(keys, node.key.scalar, limit, least_count, watched, self._tuning)
-        items = Items(node, containers, addresses, sifted.common if sifted else None)
+            common_keys = find_common_keys(
+                keys, node.key.scalar, limit, least_count, watched, self._tuning
+            )
+        items = Items(node, containers, addresses, common_keys.entries if common_keys else None)
         key_counts = KeyCounts(limit, None, items.longest)
         all_paths: list[Path] = []
-        if not sifted and len(items.used) <= limit:
+        if not common_keys and len(items.used) <= limit:
             all_paths = items.paths(items.used)
             key_counts.paths = set(all_paths)
 
@@ -66,7 +68,7 @@ class ItemChooser:
         if treatment.min_density and all_paths:
             least_count = 0
         if treatment.min_density or node.kind == "map":
-            floor = sifted.floor if sifted else 0
+            floor = common_keys.floor if common_keys else 0
             _count_frequent(key_counts, items, all_paths, watched, least_count, floor)
 
         if not spill and self._overflows(node, place, key_counts):

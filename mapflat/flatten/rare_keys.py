@@ -23,21 +23,21 @@ _COST_OF_COUNTING = 8
 _BLOCK_SIZE = 512 << 10
 
 
-class Sifted(NamedTuple):
+class CommonKeys(NamedTuple):
     """The entries whose keys are worth counting. No other key has more than `floor` entries."""
 
-    common: Mask
+    entries: Mask
     floor: int
 
 
-def sift(
+def find_common_keys(
     keys: Vector,
     scalar: Scalar,
     limit: int,
     frequent: float,
     watched: Collection[Path],
     tuning: Tuning,
-) -> Sifted | None:
+) -> CommonKeys | None:
     """The keys that may have `frequent` entries or end a `watched` path.
 
     Keys are counted by hash bucket, and none is more frequent than its bucket. The result is None
@@ -47,7 +47,7 @@ def sift(
         return None
     watched_keys = literals.keys_from_text([str(path[-1]) for path in watched], scalar)
 
-    def by_buckets(hashes_of: Callable[[Vector], Array]) -> Sifted | None:
+    def by_buckets(hashes_of: Callable[[Vector], Array]) -> CommonKeys | None:
         buckets = _buckets(hashes_of(keys), tuning.key_bucket_bits)
         counts = np.bincount(buckets, minlength=1 << tuning.key_bucket_bits)
         if np.count_nonzero(counts) <= limit:
@@ -55,12 +55,12 @@ def sift(
         is_common = counts >= frequent
         if watched:
             is_common[_buckets(hashes_of(watched_keys), tuning.key_bucket_bits)] = True
-        return Sifted(is_common.take(buckets), floor=int(counts[~is_common].max(initial=0)))
+        return CommonKeys(is_common.take(buckets), floor=int(counts[~is_common].max(initial=0)))
 
     # Any function of a key will do, and most ids differ in their last bytes.
     if keys.pool is not None and not keys.distinct:
         by_ends = by_buckets(_hashes_of_ends)
-        if by_ends and np.count_nonzero(by_ends.common) * _COST_OF_COUNTING <= keys.length:
+        if by_ends and np.count_nonzero(by_ends.entries) * _COST_OF_COUNTING <= keys.length:
             return by_ends
     return by_buckets(partial(hashing.leaf_hashes, scalar=scalar))
 

@@ -18,9 +18,14 @@ def look_like_ids(keys: Vector, tuning: Tuning = DEFAULT_TUNING) -> bool:
     if keys.distinct and len(keys.pool or ()) < probed:
         return False
     middle = keys.length // 2
-    run = keys.with_data(keys.data[middle : middle + probed])
-    probe = vec.arrow(run.data.view(f"V{run.data.itemsize}")) if run.pool is None else run.strings()
-    return len(compute.call("unique", probe)) > probed // 4
+    chosen = keys.with_data(keys.data[middle : middle + probed])
+    if chosen.pool is None:
+        probe = vec.arrow(chosen.data.view(f"V{chosen.data.itemsize}"))
+    else:
+        probe = chosen.strings()
+    # Ids show themselves early, in a third of the run.
+    runs = (probe[: probed // 3], probe)
+    return any(len(compute.call("unique", run)) > probed // 4 for run in runs)
 
 
 def coded_keys(keys: Vector, offsets: Array) -> Vector:

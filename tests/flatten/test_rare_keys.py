@@ -25,8 +25,12 @@ def test_exactly_the_frequent_keys_keep_their_columns(lake, monkeypatch, seed):
     r = random.Random(seed)
     # Few buckets, so that rare keys share theirs with frequent ones; a unit for each part.
     lake.tune(keys_probed=64, key_bucket_bits=r.choice([8, 12, 17]), most_rows_per_row_group=1000)
-    sift, results = item_choice.sift, []
-    monkeypatch.setattr(item_choice, "sift", lambda *a: results.append(sift(*a)) or results[-1])
+    find_common_keys, results = item_choice.find_common_keys, []
+    monkeypatch.setattr(
+        item_choice,
+        "find_common_keys",
+        lambda *a: results.append(find_common_keys(*a)) or results[-1],
+    )
     name, kind = r.choice([(str, pa.string()), (int, pa.int64()), (float, pa.float64())])
     parts = []
     for _ in range(3):
@@ -55,8 +59,8 @@ def test_exactly_the_frequent_keys_keep_their_columns(lake, monkeypatch, seed):
 
 
 def test_string_ids_at_their_real_threshold_are_never_told_apart(lake, monkeypatch):
-    spy = mock.Mock(wraps=item_choice.sift)
-    monkeypatch.setattr(item_choice, "sift", spy)
+    spy = mock.Mock(wraps=item_choice.find_common_keys)
+    monkeypatch.setattr(item_choice, "find_common_keys", spy)
     rows = [{"often": n} | {f"{n}-{k}": k for k in range(n % 2 + 7)} for n in range(9_000)]
     lake.write(maps(*rows), use_dictionary=False)
     flat = lake.migrate()
@@ -74,7 +78,7 @@ def test_keys_that_end_alike_or_are_short_are_bounded_like_any_other(pattern):
     keys += [frequent] * 100 + [watched]
     r.shuffle(keys)
     leaf = vec.pooled(pa.array(keys, pa.large_string()))
-    common, floor = item_choice.sift(
+    common, floor = item_choice.find_common_keys(
         leaf, types.STRING, 100, 50, [("m", watched)], Tuning(keys_probed=64)
     )
     counted = set(itertools.compress(keys, common))
