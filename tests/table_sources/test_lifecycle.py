@@ -78,7 +78,9 @@ def test_a_commit_is_due_at_once_and_stays_so_for_its_run(lake):
     seen = sight(workspace, workspace.find("d"))
     now = time.time()
     assert seen.is_due
-    assert wait_for_lake(seen, disappearance_of(seen, None, now), now) is None
+    assert (
+        wait_for_lake(seen, disappearance_of(seen, None, now), now, workspace.config.tuning) is None
+    )
     require_settled(seen, "")
 
 
