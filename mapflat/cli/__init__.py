@@ -58,13 +58,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         from mapflat.outcome import explain
 
         print(f"mapflat: {printable(explain(error))}", file=sys.stderr)
-        return (
-            130
-            if isinstance(error, KeyboardInterrupt)
-            else 2
-            if isinstance(error, UsageError)
-            else 1
-        )
+        if isinstance(error, KeyboardInterrupt):
+            return 128 + signal.SIGINT
+        return 2 if isinstance(error, UsageError) else 1
 
 
 def run() -> None:

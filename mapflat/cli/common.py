@@ -68,14 +68,18 @@ def add_json(parser: argparse.ArgumentParser) -> None:
 
 
 def config_of(arguments: argparse.Namespace) -> Config:
-    """The configuration file, under those of `add_capacity`'s options that the command has."""
-    from mapflat.config import load_config, overridden
+    """The configuration file's settings, overridden by the options that the command has."""
+    from mapflat.config import load_config, overridden, with_setting
 
     given = {name: getattr(arguments, name, None) for name in ("workers", "memory", "scheduler")}
-    return overridden(load_config(arguments.config), given)
+    config = overridden(load_config(arguments.config), given)
+    for setting in ("target", "format"):
+        config = with_setting(config, setting, getattr(arguments, setting, None))
+    return config
 
 
 def say_waiting_once() -> Callable[[], None]:
+    """A callback for a locked dataset, which prints its line only the first time."""
     return functools.cache(lambda: print("Waiting for another run...", file=sys.stderr))
 
 

@@ -36,7 +36,7 @@ def run(arguments: argparse.Namespace) -> int:
     from mapflat.operations.inspect import inspect
 
     with counting() as progress:
-        found = inspect(
+        datasets = inspect(
             arguments.path,
             common.config_of(arguments),
             columns=arguments.column,
@@ -45,11 +45,15 @@ def run(arguments: argparse.Namespace) -> int:
             progress=progress,
         )
     if arguments.json:
-        common.print_json({"datasets": found})
-    elif len(found) == 1 or arguments.all or arguments.physical or arguments.column:
-        shown = [each for each in found if each.columns or each.problems or not arguments.column]
-        for number, each in enumerate(shown):
-            say([*[""] * bool(number), *inspection_lines(each, everything=arguments.all)])
+        common.print_json({"datasets": datasets})
+    elif len(datasets) == 1 or arguments.all or arguments.physical or arguments.column:
+        shown = datasets
+        if arguments.column:
+            shown = [dataset for dataset in datasets if dataset.columns or dataset.problems]
+        for number, dataset in enumerate(shown):
+            if number:
+                print()
+            say(inspection_lines(dataset, everything=arguments.all))
     else:
-        say(lake_lines(found))
-    return 1 if any(each.problems for each in found) else 0
+        say(lake_lines(datasets))
+    return 1 if any(dataset.problems for dataset in datasets) else 0

@@ -8,87 +8,115 @@ import statistics
 from collections.abc import Iterator, Sequence
 
 from mapflat.cli.listing import aligned, capped, first, some
-from mapflat.operations.inspect.records import Field, Inspection, Keys, Leaf, Lengths, Physical
+from mapflat.operations.inspect.records import (
+    FooterKey,
+    InspectedField,
+    InspectedLeaf,
+    Inspection,
+    ListLengths,
+    MapKeys,
+    PhysicalView,
+)
 from mapflat.text import counted, size_text
 
-_FIELDS, _LEAVES, _LISTED, _KEYS = 40, 20, 10, 3
+_MOST_FIELDS = 40
+_MOST_LEAVES = 20
+_MOST_LINES = 10
+_MOST_KEYS = 3
+_FEWEST_IN_ONE_LINE = 4
 _LONGEST_TEXT = 40
-_STEP = "  "
+_INDENT = "  "
 
 _Row = tuple[str, ...]
 
 
-def lake_lines(found: Sequence[Inspection]) -> Iterator[str]:
+def lake_lines(datasets: Sequence[Inspection]) -> Iterator[str]:
     rows: list[_Row] = [("dataset", "parts", "rows", "size", "columns", "nested", "keys seen", "")]
-    for each in found:
-        counts = (
-            len(each.columns),
-            sum(bool(column.children) for column in each.columns),
-            sum(map(_key_count, each.columns)),
+    for dataset in datasets:
+        note = some(dataset.problems, 1, " ")
+        if not note and len(dataset.schemas) > 1:
+            note = f"{len(dataset.schemas):,} schemas"
+        row = (
+            dataset.name,
+            f"{dataset.parts:,}",
+            f"{dataset.rows:,}",
+            size_text(dataset.bytes),
+            f"{len(dataset.columns):,}",
+            f"{sum(bool(column.children) for column in dataset.columns):,}",
+            f"{sum(map(_key_count, dataset.columns)):,}",
+            note,
         )
-        note = f"{len(each.schemas):,} schemas" if len(each.schemas) > 1 else ""
-        sizes = f"{each.parts:,}", f"{each.rows:,}", size_text(each.bytes)
-        rows.append(
-            (each.name, *sizes, *(f"{n:,}" for n in counts), some(each.problems, 1, " ") or note)
-        )
+        rows.append(row)
     yield from aligned(rows)
     yield ""
-    yield f"{counted(len(found), 'dataset')}. For a schema, name one of them, or add --all."
+    yield f"{counted(len(datasets), 'dataset')}. For a schema, name one of them, or add --all."
 
 
-def _key_count(field: Field) -> int:
+def _key_count(field: InspectedField) -> int:
     return (len(field.keys.found) if field.keys else 0) + sum(map(_key_count, field.children))
 
 
-def inspection_lines(found: Inspection, *, everything: bool) -> Iterator[str]:
-    limit = None if everything else _LISTED
-    counts = (found.parts, "part"), (found.row_groups, "row group"), (found.rows, "row")
-    shape = ", ".join(itertools.starmap(counted, (*counts, (len(found.columns), "column"))))
-    yield f"{found.name}: {shape}, {size_text(found.bytes)}"
-    if found.partition_keys:
-        yield f"Partition folders: {', '.join(found.partition_keys)}"
-    if found.rows_read:
-        sampled = f"sampled from {counted(found.rows_read, 'row')}; --exact reads them all"
-        yield f"Keys, lengths and nulls are {'exact' if found.exact else sampled}."
-    if found.columns:
+def inspection_lines(dataset: Inspection, *, everything: bool) -> Iterator[str]:
+    limit = None if everything else _MOST_LINES
+    figures = [
+        counted(dataset.parts, "part"),
+        counted(dataset.row_groups, "row group"),
+        counted(dataset.rows, "row"),
+        counted(len(dataset.columns), "column"),
+        size_text(dataset.bytes),
+    ]
+    yield f"{dataset.name}: {', '.join(figures)}"
+    if dataset.partition_keys:
+        yield f"Partition folders: {', '.join(dataset.partition_keys)}"
+    if dataset.rows_read:
+        sampled = f"sampled from {counted(dataset.rows_read, 'row')}; --exact reads them all"
+        yield f"Keys, lengths and nulls are {'exact' if dataset.exact else sampled}."
+    if dataset.columns:
         yield ""
-        yield from aligned(_rows(found.columns, "", everything=everything))
-    if len(found.schemas) > 1:
+        yield from aligned(_rows(dataset.columns, "", everything=everything))
+    if len(dataset.schemas) > 1:
         yield ""
-        yield f"The parts have {len(found.schemas):,} schemas:"
-        yield from capped(list(_schemas(found, limit)), limit and 2 * limit, _STEP)
-    if found.physical:
-        yield from _physical(found.physical, found.parts, everything=everything)
-    skipped = [f"{s.path}: {s.reason}" for s in found.skipped if not s.is_side_file]
-    for label, lines in (("skipped", skipped), ("problem", found.problems)):
-        if lines:
+        yield f"The parts have {len(dataset.schemas):,} schemas:"
+        lines = list(_schemas(dataset, everything=everything))
+        yield from capped(lines, None if everything else 2 * _MOST_LINES, _INDENT)
+    if dataset.physical:
+        yield from _physical(dataset.physical, dataset.parts, everything=everything)
+    skipped = [f"{s.path}: {s.reason}" for s in dataset.skipped if not s.is_side_file]
+    for label, texts in (("skipped", skipped), ("problem", dataset.problems)):
+        if texts:
             yield ""
-            yield from capped(lines, limit, f"{label}  ")
+            yield from capped(texts, limit, f"{label}  ")
 
 
-def _schemas(found: Inspection, limit: int | None) -> Iterator[str]:
-    for group in found.schemas:
+def _schemas(dataset: Inspection, *, everything: bool) -> Iterator[str]:
+    most_parts = None if everything else 1
+    most_differences = None if everything else 5
+    for group in dataset.schemas:
         sizes = f"{counted(len(group.parts), 'part')}, {counted(group.rows, 'row')}"
-        yield f"{sizes}: {some(group.parts, limit and 1)}"
-        yield _STEP + (some(group.differences, limit and 5, "; ") or "as above")
+        yield f"{sizes}: {some(group.parts, most_parts)}"
+        yield _INDENT + (some(group.differences, most_differences, "; ") or "as above")
 
 
-def _percent(share: float) -> str:
-    """Never 0% or 100% for what is only near it."""
-    if 0 < share < 0.001 or 0.999 < share < 1:
-        return "<0.1%" if share < 0.5 else ">99.9%"
-    return f"{share:.{0 if share in (0, 1) or 0.1 <= share < 0.99 else 1}%}"
+def _percent(fraction: float) -> str:
+    """A fraction in percent, which is never 0% or 100% for what is only near it."""
+    if 0 < fraction < 0.001:
+        return "<0.1%"
+    if 0.999 < fraction < 1:
+        return ">99.9%"
+    if fraction in (0, 1) or 0.1 <= fraction < 0.99:
+        return f"{fraction:.0%}"
+    return f"{fraction:.1%}"
 
 
 def _short(text: str) -> str:
     return text if len(text) <= _LONGEST_TEXT else f"{text[: _LONGEST_TEXT - 3]}..."
 
 
-def _rows(fields: Sequence[Field], indent: str, *, everything: bool) -> Iterator[_Row]:
+def _rows(fields: Sequence[InspectedField], indent: str, *, everything: bool) -> Iterator[_Row]:
     runs = [[field] for field in fields]
-    if not everything and len(fields) > _FIELDS:
+    if not everything and len(fields) > _MOST_FIELDS:
         runs = list(_runs(fields))
-    shown, _ = first(runs, None if everything else _FIELDS)
+    shown, _ = first(runs, None if everything else _MOST_FIELDS)
     for field, *others in shown:
         if others:
             names = f"{field.name} ... {others[-1].name}"
@@ -99,53 +127,70 @@ def _rows(fields: Sequence[Field], indent: str, *, everything: bool) -> Iterator
         yield (f"{indent}... {more:,} more; --column GLOB picks some, --all shows all",)
 
 
-def _runs(fields: Sequence[Field]) -> Iterator[list[Field]]:
-    """Plain neighbours of one type go on one line."""
-    for (_, nested), found in itertools.groupby(fields, lambda f: (f.type, bool(f.children))):
-        run = list(found)
-        yield from ([field] for field in run) if nested or len(run) < 4 else [run]
+def _runs(fields: Sequence[InspectedField]) -> Iterator[list[InspectedField]]:
+    """The fields for each line. Many plain neighbours of one type go on one."""
+    alike = itertools.groupby(fields, lambda field: (field.type, bool(field.children)))
+    for (_, is_nested), neighbours in alike:
+        run = list(neighbours)
+        if is_nested or len(run) < _FEWEST_IN_ONE_LINE:
+            yield from ([field] for field in run)
+        else:
+            yield run
 
 
-def _field(field: Field, indent: str, *, everything: bool) -> Iterator[_Row]:
-    # The type already names a plain item, so it needs no line of its own.
-    item = (
-        field.children[-1] if field.type.startswith(("map<", "list<")) and field.children else None
-    )
-    plain = item if item and not item.children and len(field.children) == 1 else None
-    notes = [
-        _keys(field.keys, listed=not everything) if field.keys else "",
-        _lengths(field.lengths) if field.lengths else "",
-        f"{_percent(field.nulls)} null" if field.nulls else "required" * field.required,
-        f"{_percent(plain.nulls)} of values null" if plain and plain.nulls else "",
-    ]
-    yield indent + field.name, field.type, "; ".join(filter(None, notes))
+def _plain_item(field: InspectedField) -> InspectedField | None:
+    """The item of a list or map, if the type names it in full, so that it needs no line."""
+    if not field.type.startswith(("map<", "list<")) or len(field.children) != 1:
+        return None
+    (item,) = field.children
+    return None if item.children else item
+
+
+def _field(field: InspectedField, indent: str, *, everything: bool) -> Iterator[_Row]:
+    plain = _plain_item(field)
+    notes = []
+    if field.keys:
+        notes.append(_keys(field.keys, listed=not everything))
+    if field.lengths:
+        notes.append(_lengths(field.lengths))
+    if field.nulls:
+        notes.append(f"{_percent(field.nulls)} null")
+    elif field.required:
+        notes.append("required")
+    if plain and plain.nulls:
+        notes.append(f"{_percent(plain.nulls)} of values null")
+    yield indent + field.name, field.type, "; ".join(notes)
     if everything and field.keys:
         for key in field.keys.found:
-            yield f"{indent}{_STEP}[{_quoted(key.key)}]", "", _percent(key.density)
+            yield f"{indent}{_INDENT}[{_quoted(key.key)}]", "", _percent(key.density)
     if not plain:
-        yield from _rows(field.children, indent + _STEP, everything=everything)
+        yield from _rows(field.children, indent + _INDENT, everything=everything)
 
 
 def _quoted(key: str) -> str:
     return key if key.replace("_", "").isalnum() else json.dumps(key, ensure_ascii=False)
 
 
-def _keys(keys: Keys, *, listed: bool) -> str:
+def _keys(keys: MapKeys, *, listed: bool) -> str:
     if keys.more_than is not None:
         text = f"over {keys.more_than:,} keys, {len(keys.found):,} frequent"
     elif keys.density is None:
         return "always empty"
     else:
         text = f"{counted(len(keys.found), 'key')}, {_percent(keys.density)} dense"
-    shown, more = first(keys.found, _KEYS)
-    names = [
-        _short(_quoted(key.key)) + ("" if keys.density == 1 else f" {_percent(key.density)}")
-        for key in shown
-    ]
-    return f"{text} ({', '.join(names)}{', ...' * bool(more)})" if listed and names else text
+    if not listed or not keys.found:
+        return text
+    shown, more = first(keys.found, _MOST_KEYS)
+    names = []
+    for key in shown:
+        name = _short(_quoted(key.key))
+        names.append(name if keys.density == 1 else f"{name} {_percent(key.density)}")
+    if more:
+        names.append("...")
+    return f"{text} ({', '.join(names)})"
 
 
-def _lengths(lengths: Lengths) -> str:
+def _lengths(lengths: ListLengths) -> str:
     if lengths.least is None:
         return f"up to {counted(lengths.most, 'item')}"
     if lengths.least == lengths.most:
@@ -153,61 +198,68 @@ def _lengths(lengths: Lengths) -> str:
     return f"{lengths.least:,} to {counted(lengths.most, 'item')}, mean {lengths.mean:,.1f}"
 
 
-def _physical(view: Physical, parts: int, *, everything: bool) -> Iterator[str]:
-    limit = None if everything else _LISTED
+def _physical(view: PhysicalView, parts: int, *, everything: bool) -> Iterator[str]:
+    limit = None if everything else _MOST_LINES
     yield ""
     if view.parts_read < parts:
         yield f"As stored in {view.parts_read:,} of the {parts:,} parts; --exact reads them all:"
     else:
         yield "As stored:"
     writers = [f"{name or 'unnamed'}, {counted(n, 'part')}" for name, n in view.writers.items()]
-    yield from capped(writers, limit, f"{_STEP}writer      ")
+    yield from capped(writers, limit, f"{_INDENT}writer      ")
     if groups := view.row_groups:
         rows = sorted(group.rows for group in groups)
         spread = f"{rows[0]:,} to {rows[-1]:,} rows, median {statistics.median_low(rows):,}"
         if rows[0] == rows[-1]:
             spread = counted(rows[0], "row")
-        yield f"{_STEP}row groups  {len(groups):,} of {spread}"
+        yield f"{_INDENT}row groups  {len(groups):,} of {spread}"
         lines = aligned(
             (g.part, counted(g.rows, "row"), _bytes(g.bytes, g.uncompressed_bytes)) for g in groups
         )
-        yield from capped(lines, limit, 2 * _STEP)
-    keys = [
-        f"{key.key} = {key.value if everything else _short(key.value)}"
-        + f" (in {counted(key.parts, 'part')})" * (key.parts < view.parts_read)
-        + " (other parts differ)" * key.differs
-        for key in view.footer_keys
-    ]
-    yield from capped(keys or ["none"], limit, f"{_STEP}footer key  ")
-    leaves, more = first(view.leaves, None if everything else _LEAVES)
+        yield from capped(lines, limit, 2 * _INDENT)
+    keys = [_footer_key(key, view.parts_read, everything=everything) for key in view.footer_keys]
+    yield from capped(keys or ["none"], limit, f"{_INDENT}footer key  ")
+    leaves, more = first(view.leaves, None if everything else _MOST_LEAVES)
     yield ""
     for leaf in leaves:
-        yield from (_STEP + line for line in _leaf(leaf, view.parts_read))
+        yield from (_INDENT + line for line in _leaf(leaf, view.parts_read))
     if more:
-        yield f"{_STEP}... {more:,} more leaves; --column GLOB picks some, --all shows all"
+        yield f"{_INDENT}... {more:,} more leaves; --column GLOB picks some, --all shows all"
+
+
+def _footer_key(key: FooterKey, parts: int, *, everything: bool) -> str:
+    text = f"{key.key} = {key.value if everything else _short(key.value)}"
+    if key.parts < parts:
+        text += f" (in {counted(key.parts, 'part')})"
+    if key.differs:
+        text += " (other parts differ)"
+    return text
 
 
 def _bytes(size: int, uncompressed: int) -> str:
     return f"{size_text(size)} ({size_text(uncompressed)} uncompressed)"
 
 
-def _leaf(leaf: Leaf, parts: int) -> Iterator[str]:
+def _leaf(leaf: InspectedLeaf, parts: int) -> Iterator[str]:
     declared = [
         f"{leaf.physical} as {leaf.logical}",
         f"max definition {leaf.max_definition}, repetition {leaf.max_repetition}",
-        "" if leaf.field_id is None else f"field id {leaf.field_id}",
-        f"legacy: {', '.join(leaf.legacy)}" if leaf.legacy else "",
-        f"in {counted(leaf.parts, 'part')}" if leaf.parts < parts else "",
     ]
-    yield f"{leaf.path}: {'; '.join(filter(None, declared))}"
+    if leaf.field_id is not None:
+        declared.append(f"field id {leaf.field_id}")
+    if leaf.legacy:
+        declared.append(f"legacy: {', '.join(leaf.legacy)}")
+    if leaf.parts < parts:
+        declared.append(f"in {counted(leaf.parts, 'part')}")
+    yield f"{leaf.path}: {'; '.join(declared)}"
     stored = [
         _bytes(leaf.bytes, leaf.uncompressed_bytes),
         ", ".join(leaf.compression),
         ", ".join(leaf.encodings),
     ]
-    yield 2 * _STEP + "; ".join(filter(None, stored))
+    yield 2 * _INDENT + "; ".join(filter(None, stored))
     nulls = "" if leaf.nulls is None else f", {leaf.nulls:,} null"
     bounds = "no min or max"
     if leaf.min is not None and leaf.max is not None:
         bounds = f"min {_short(leaf.min)}, max {_short(leaf.max)}"
-    yield f"{2 * _STEP}{counted(leaf.values, 'value')}{nulls}; {bounds}"
+    yield f"{2 * _INDENT}{counted(leaf.values, 'value')}{nulls}; {bounds}"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import unicodedata
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeVar
@@ -23,18 +24,26 @@ def first(items: Sequence[T], limit: int | None) -> tuple[Sequence[T], int]:
 
 
 def some(texts: Sequence[str], limit: int | None, separator: str = ", ") -> str:
+    """The first texts joined, and how many more there are."""
     shown, more = first(texts, limit)
     return separator.join([*shown, f"and {more:,} more"] if more else shown)
 
 
 def capped(lines: Sequence[str], limit: int | None, indent: str = "") -> Iterator[str]:
+    """The first lines, and one that says how many more there are."""
     shown, more = first(lines, limit)
     yield from (indent + line for line in shown)
     if more:
         yield f"{indent}... {more:,} more; --all shows them"
 
 
+def by_status(statuses: Iterable[str]) -> str:
+    """How often each status occurs, as in "3 published, 1 failed"."""
+    return ", ".join(f"{n:,} {status}" for status, n in Counter(statuses).items()) or "none"
+
+
 def _width(text: str) -> int:
+    """The cells of a terminal that the text takes."""
     if text.isascii():
         return len(text)
     marks = sum(unicodedata.category(c) == "Mn" for c in text)
@@ -46,12 +55,14 @@ def aligned(rows: Iterable[Sequence[str]]) -> list[str]:
     cells = [[printable(cell) for cell in row] for row in rows]
     widths: dict[int, int] = {}
     for row in cells:
-        for n, width in enumerate(map(_width, row[:-1])):
-            widths[n] = max(widths.get(n, 0), width if width <= _WIDEST_CELL else 0)
-    return [
-        "  ".join(c + " " * (widths.get(n, 0) - _width(c)) for n, c in enumerate(row)).rstrip()
-        for row in cells
-    ]
+        for column, cell in enumerate(row[:-1]):
+            if _width(cell) <= _WIDEST_CELL:
+                widths[column] = max(widths.get(column, 0), _width(cell))
+    lines = []
+    for row in cells:
+        padded = [cell + " " * (widths.get(n, 0) - _width(cell)) for n, cell in enumerate(row)]
+        lines.append("  ".join(padded).rstrip())
+    return lines
 
 
 @contextmanager
@@ -71,4 +82,5 @@ def counting() -> Iterator[Callable[[int, int], None] | None]:
 
 
 def say(lines: Iterable[str]) -> None:
+    """Print the lines, with the characters that would steer a terminal spelled out."""
     print("".join(f"{printable(line)}\n" for line in lines), end="", flush=True)

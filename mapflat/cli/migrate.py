@@ -28,10 +28,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from mapflat.cli.progress import display
     from mapflat.operations.migrate import migrate
-    from mapflat.targets import with_setting, with_target
 
-    config = with_target(common.config_of(arguments), arguments.target)
-    config = with_setting(config, "format", arguments.format)
+    config = common.config_of(arguments)
     with display(sys.stderr if arguments.json else sys.stdout) as observer:
         outcomes = migrate(
             arguments.source,

@@ -33,10 +33,8 @@ def run(arguments: argparse.Namespace) -> int:
     from mapflat.cli.listing import counting, say
     from mapflat.cli.plan_text import closing_lines, plan_lines
     from mapflat.operations.plan import plan
-    from mapflat.targets import with_setting, with_target
 
-    config = with_target(common.config_of(arguments), arguments.target)
-    config = with_setting(config, "format", arguments.format)
+    config = common.config_of(arguments)
     with counting() as progress:
         result = plan(
             arguments.source,

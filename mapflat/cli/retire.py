@@ -60,8 +60,8 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _summary(retirement: Retirement) -> Iterator[str]:
-    for each in retirement.blocked[:_LISTED]:
-        yield f"{'keep':<10} {each.name}: {each.reason}"
+    for blocked in retirement.blocked[:_LISTED]:
+        yield f"{'keep':<10} {blocked.name}: {blocked.reason}"
     if len(retirement.blocked) > _LISTED:
         yield f"{'keep':<10} {len(retirement.blocked) - _LISTED:,} more; --json lists them all"
     files = f"{counted(len(retirement.files), 'file')} ({size_text(retirement.bytes)})"

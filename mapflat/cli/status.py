@@ -67,8 +67,9 @@ def _details(dataset: DatasetStatus) -> str:
 
     if dataset.status in ("current", "vanished"):
         shape = f"{counted(dataset.rows, 'row')}, {counted(dataset.columns, 'column')}"
-        expiry = str(dataset.parts) if dataset.parts and dataset.parts.expired else ""
-        details = [shape, dataset.reason, expiry if dataset.status == "current" else ""]
+        details = [shape, dataset.reason]
+        if dataset.status == "current" and dataset.parts and dataset.parts.expired:
+            details.append(str(dataset.parts))
     elif dataset.reason != LABELS[dataset.status]:
         details = [dataset.reason]
     else:
@@ -85,11 +86,11 @@ def _details(dataset: DatasetStatus) -> str:
 def _summary(lake: LakeStatus) -> Iterator[str]:
     from mapflat.operations.status import LABELS
 
-    tally = ", ".join(f"{n:,} {LABELS[status]}" for status, n in lake.counts.items() if n)
-    yield f"{counted(len(lake.datasets), 'dataset')}: {tally or 'none'}."
-    if due := [dataset for dataset in lake.datasets if dataset.status in ("stale", "new")]:
-        size = size_text(sum(dataset.source_bytes for dataset in due))
-        yield f"Run `mapflat migrate` for the {counted(len(due), 'dataset')} waiting ({size})."
+    statuses = ", ".join(f"{n:,} {LABELS[status]}" for status, n in lake.counts.items() if n)
+    yield f"{counted(len(lake.datasets), 'dataset')}: {statuses or 'none'}."
+    if waiting := [dataset for dataset in lake.datasets if dataset.status in ("stale", "new")]:
+        size = size_text(sum(dataset.source_bytes for dataset in waiting))
+        yield f"Run `mapflat migrate` for the {counted(len(waiting), 'dataset')} waiting ({size})."
     if deletable := lake.totals.deletable.parts:
         size = size_text(lake.totals.deletable.bytes)
         yield f"{counted(deletable, 'verified part')} ({size}) may go; see `mapflat retire`."
@@ -97,7 +98,7 @@ def _summary(lake: LakeStatus) -> Iterator[str]:
         size = size_text(lake.totals.prunable_bytes)
         yield f"{size} of replaced rows await `mapflat prune`; --dry-run shows them."
     if lake.not_migrated:
-        paths = [each.path for each in lake.not_migrated]
+        paths = [file.path for file in lake.not_migrated]
         yield f"In no dataset, and not migrated: {some(paths, _LISTED)}"
     if lossy := sum(dataset.dropped_data for dataset in lake.datasets):
         yield f"Rules dropped data from {counted(lossy, 'dataset')}; `mapflat report` says what."

@@ -70,6 +70,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _lake(arguments: argparse.Namespace) -> tuple[str, str]:
+    """SOURCE and DEST. Without them it is the demo lake, which is written if it is not there."""
     if arguments.dest is not None:
         return arguments.source, arguments.dest
     if arguments.source is not None:
@@ -82,7 +83,7 @@ def _lake(arguments: argparse.Namespace) -> tuple[str, str]:
 
 
 def _require_lake(workspace: Workspace) -> None:
-    """A mistyped or swapped SOURCE is reported here, before Dagster's home is made in DEST."""
+    """Refuse a mistyped or swapped SOURCE, before Dagster's home is made in DEST."""
     datasets, _ = workspace.listed()
     if datasets:
         return
@@ -100,7 +101,7 @@ def _absolute(place: str) -> str:
 
 
 def _default_home(workspace: Workspace) -> str:
-    """Beside the state, unless that is on a store where SQLite cannot live."""
+    """Dagster's home: beside the state, unless that is on a store where SQLite cannot live."""
     from mapflat.ledger.store import key_of
     from mapflat.storage import LocalLocation
 

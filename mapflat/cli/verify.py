@@ -9,11 +9,10 @@ from __future__ import annotations
 import argparse
 import sys
 import time
-from collections import Counter
 from typing import TYPE_CHECKING, TextIO
 
 from mapflat.cli import common
-from mapflat.cli.listing import some
+from mapflat.cli.listing import by_status, some
 from mapflat.text import counted, printable
 
 if TYPE_CHECKING:
@@ -40,7 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from mapflat.operations.verify import verify
 
-    lines = _Lines(sys.stderr if arguments.json else sys.stdout)
+    lines = _VerdictLines(sys.stderr if arguments.json else sys.stdout)
     verdicts = verify(
         arguments.source,
         arguments.dest,
@@ -71,11 +70,11 @@ class ProgressLines:
         is_waiting = progress.stage.startswith("waiting")
         is_overdue = time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES
         if is_waiting or (is_overdue and progress.done < progress.total):
-            share = f" {progress.done / progress.total:.0%}" if progress.total else ""
-            self._say(f"{'...':<10} {progress.dataset}: {progress.stage}{share}")
+            percent = f" {progress.done / progress.total:.0%}" if progress.total else ""
+            self._say(f"{'...':<10} {progress.dataset}: {progress.stage}{percent}")
 
 
-class _Lines(ProgressLines):
+class _VerdictLines(ProgressLines):
     def finished(self, verdict: Verdict) -> None:
         shape = f"{counted(verdict.rows, 'row')}, {counted(verdict.columns, 'column')}"
         details = [shape] if verdict.ok else []
@@ -92,12 +91,11 @@ class _Lines(ProgressLines):
             self._say(f"{label:<10} and {len(lines) - _LISTED:,} more; --json lists them all")
 
     def summarize(self, verdicts: Verdicts) -> None:
-        self._list([f"{each.path}: {each.reason}" for each in verdicts.skipped], label="skipped")
-        statuses = Counter(verdict.status for verdict in verdicts)
-        tally = ", ".join(f"{count:,} {status}" for status, count in statuses.items()) or "none"
+        self._list([f"{file.path}: {file.reason}" for file in verdicts.skipped], label="skipped")
+        statuses = by_status(verdict.status for verdict in verdicts)
         seconds = time.monotonic() - self._start
         self._say("")
-        self._say(f"{counted(len(verdicts), 'dataset')} in {seconds:.1f} s: {tally}.")
+        self._say(f"{counted(len(verdicts), 'dataset')} in {seconds:.1f} s: {statuses}.")
         if count := sum(len(verdict.substitutes) for verdict in verdicts):
             self._say(f"Checked by digest, not cell by cell: {counted(count, 'source column')}.")
         if bad := [verdict.name for verdict in verdicts if not verdict.ok]:

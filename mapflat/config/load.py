@@ -15,12 +15,13 @@ import msgspec
 from mapflat.config.settings import ColumnRule, Config, Settings, Storage
 from mapflat.errors import UsageError
 
-_HOMES: dict[type[msgspec.Struct], str] = {
+_WHERE_IN_FILE: dict[type[msgspec.Struct], str] = {
     Config: "at the top of the file",
     Settings: 'under [defaults] or [datasets."GLOB"]',
     ColumnRule: "under [defaults.columns.NAME]",
 }
-
+_SECTIONS: dict[str, type[msgspec.Struct]] = {"defaults": Settings, "storage": Storage}
+_SECTIONS_BY_GLOB: dict[str, type[msgspec.Struct]] = {"datasets": Settings, "columns": ColumnRule}
 
 # What the public functions take as their configuration.
 ConfigLike = Config | Mapping[str, Any] | str | os.PathLike[str] | None
@@ -61,6 +62,7 @@ def parse_config(table: Mapping[str, Any]) -> Config:
 
 
 def _problems(table: object, section: type[msgspec.Struct], where: str) -> Iterator[str]:
+    """Each mistake in a table that is to be a `section`. `where` is its path, ending in a dot."""
     if not isinstance(table, Mapping):
         yield f"{where.rstrip('.')} must be a table, written [{where.rstrip('.')}]"
         return
@@ -69,12 +71,13 @@ def _problems(table: object, section: type[msgspec.Struct], where: str) -> Itera
         place = f"{where}{key}"
         if key not in fields:
             yield f"unknown setting {place}{_advice(key, fields)}"
-        elif key in ("defaults", "storage"):
-            yield from _problems(value, Settings if key == "defaults" else Storage, f"{place}.")
-        elif key in ("datasets", "columns") and isinstance(value, Mapping):
-            inner = Settings if key == "datasets" else ColumnRule
+        elif key in _SECTIONS:
+            yield from _problems(value, _SECTIONS[key], f"{place}.")
+        elif key in _SECTIONS_BY_GLOB and isinstance(value, Mapping):
             for pattern, rules in value.items():
-                yield from _problems(rules, inner, f"{place}.{json.dumps(pattern)}.")
+                yield from _problems(
+                    rules, _SECTIONS_BY_GLOB[key], f"{place}.{json.dumps(pattern)}."
+                )
         else:
             try:
                 msgspec.convert({key: value}, section)
@@ -103,9 +106,10 @@ def _closest(word: str, known: Iterable[str]) -> str:
 
 
 def _advice(key: str, known: Iterable[str]) -> str:
-    for section, home in _HOMES.items():
+    """What to say of an unknown setting: where it belongs, or what may have been meant."""
+    for section, where in _WHERE_IN_FILE.items():
         if key in _settings_of(section):
-            return f" (it belongs {home})"
+            return f" (it belongs {where})"
     return _closest(key, known) or f" (known here: {', '.join(known)})"
 
 
@@ -114,3 +118,13 @@ def overridden(config: Config, changes: Mapping[str, Any]) -> Config:
     given = {name: value for name, value in changes.items() if value is not None}
     checked = parse_config(given)
     return msgspec.structs.replace(config, **{name: getattr(checked, name) for name in given})
+
+
+def with_setting(config: Config, setting: str, value: str | None) -> Config:
+    """The configuration with this value for every dataset; as it is where `value` is None."""
+    if value is None:
+        return config
+    parse_config({"defaults": {setting: value}})  # refuses a wrong value
+    defaults = {**config.defaults, setting: value}
+    datasets = {glob: {**layer, setting: value} for glob, layer in config.datasets.items()}
+    return msgspec.structs.replace(config, defaults=defaults, datasets=datasets)

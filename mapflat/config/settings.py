@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import re
 from collections.abc import Iterable, Mapping
@@ -15,7 +16,7 @@ from mapflat.tuning import DEFAULT_TUNING, Tuning
 
 Positive = Annotated[int, Meta(ge=1)]
 Count = Annotated[int, Meta(ge=0)]
-Share = Annotated[float, Meta(ge=0, le=1)]
+Fraction = Annotated[float, Meta(ge=0, le=1)]
 Name = Annotated[str, Meta(min_length=1)]
 Size = Positive | str
 Action = Literal["flatten", "json", "keep", "drop", "explode", "parse_json"]
@@ -28,29 +29,35 @@ TargetName = Literal[
     "duckdb", "postgres", "redshift", "yellowbrick", "bigquery", "snowflake", "athena", "spark"
 ]
 
-_SIZE = re.compile(r"([0-9]+(?:\.[0-9]+)?) ?(?:([kmgt])(i?))?b", re.IGNORECASE)
+_SIZE = re.compile(
+    r"(?P<number>[0-9]+(?:\.[0-9]+)?) ?(?:(?P<prefix>[kmgt])(?P<binary>i?))?b", re.IGNORECASE
+)
 _AGE = re.compile(r"([0-9]+(?:\.[0-9]+)?) ?(s|min|h|d|w)", re.IGNORECASE)
 _DATASET_NAME = re.compile(r"[^./*?\[][^/*?\[]*(/[^./*?\[][^/*?\[]*)*")
+_POWERS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 _SECONDS_IN = {"s": 1, "min": 60, "h": 3_600, "d": 86_400, "w": 604_800}
 
 
+@functools.cache  # each dataset's settings check their sizes
 def size_in_bytes(size: int | str) -> int:
     if isinstance(size, int):
         return size
-    if not (match := _SIZE.fullmatch(size.strip())) or not float(match[1]):
+    match = _SIZE.fullmatch(size.strip())
+    if not match or not float(match["number"]):
         raise ValueError(f'{size!r} is not a size such as "500 MB" or "2 GiB"')
-    power = " kmgt".index((match[2] or " ").lower())
-    return int(float(match[1]) * (1024 if match[3] else 1000) ** power)
+    base = 1024 if match["binary"] else 1000
+    return int(float(match["number"]) * base ** _POWERS[(match["prefix"] or "").lower()])
 
 
 def age_in_seconds(age: str) -> float:
-    if not (match := _AGE.fullmatch(age.strip())):
+    match = _AGE.fullmatch(age.strip())
+    if not match:
         raise ValueError(f'{age!r} is not an age such as "12h", "30d" or "4w"')
     return float(match[1]) * _SECONDS_IN[match[2].lower()]
 
 
 def matches(name: str, pattern: str) -> bool:
-    """A name that itself holds `*` or `[` still matches when it is written out."""
+    """Whether a name matches a glob, or is the glob itself, as one with `*` or `[` can be."""
     return name == pattern or fnmatchcase(name, pattern)
 
 
@@ -74,16 +81,16 @@ class RenamePattern(_Section, frozen=True):
 class ColumnRule(_Section, frozen=True):
     """What to do with one column or nested field."""
 
-    action: Action | None = None  # like "flatten", but it overrides no earlier rule
+    action: Action | None = None  # None acts as "flatten", and overrides no earlier rule
     cast: CastType | None = None
     rename: Name | None = None
     rename_keys: dict[str, Name] = {}
-    prefix: bool | None = None  # like true, but it overrides no earlier rule
+    prefix: bool | None = None  # None acts as true, and overrides no earlier rule
     include_keys: tuple[str, ...] | None = None
     exclude_keys: tuple[str, ...] = ()
     max_keys: Count | None = None
     max_list_length: Count | None = None
-    min_density: Share | None = None
+    min_density: Fraction | None = None
     key_field: Name | bool | None = None  # False has a list flattened by index
     carry: tuple[Name, ...] = ()
     merge_numbers: bool | None = None
@@ -116,13 +123,13 @@ class Settings(_Section, frozen=True):
     skip: bool = False
     layout: Literal["auto", "parts", "files"] = "auto"
     separator: Name = "_"
-    name_style: Literal["source", "snake"] | None = None  # like "source", but `plan` may advise
+    name_style: Literal["source", "snake"] | None = None  # None: "source", but `plan` advises
     rename_patterns: tuple[RenamePattern, ...] = ()
     max_keys: Count = 20_000
     max_list_length: Count = 2_048
     max_depth: Count = 32
     max_columns: Positive = 50_000
-    min_density: Share = 0
+    min_density: Fraction = 0
     duplicate_keys: Literal["last", "refuse"] = "last"
     fold_partitions: bool = False
     partition_types: dict[str, PartitionType] = {}
@@ -150,6 +157,7 @@ class Settings(_Section, frozen=True):
             age_in_seconds(self.prune_after)
 
     def placement(self, published: Placement | None = None) -> Placement:
+        """The placement that these settings ask for. What they leave open stays as published."""
         published = published or Placement()
         table_format = self.format or published.format
         catalog = self.dest_catalog or published.catalog
@@ -158,7 +166,7 @@ class Settings(_Section, frozen=True):
         return Placement(table_format, catalog, self.dest_namespace or published.namespace)
 
     def placed(self, placement: Placement) -> Settings:
-        """The settings with nothing left unsaid about a table."""
+        """These settings with the format, catalog and namespace of `placement`."""
         if not placement.is_table:
             return msgspec.structs.replace(self, format=None)
         return msgspec.structs.replace(
@@ -170,10 +178,12 @@ class Settings(_Section, frozen=True):
 
     def rule(self, column: str) -> ColumnRule:
         """The rules that match a dotted column path, later ones over earlier ones."""
-        found = [rule for pattern, rule in self.columns.items() if matches(column, pattern)]
-        if len(found) < 2:
-            return found[0] if found else _NO_RULE
-        return msgspec.convert(_merged(msgspec.to_builtins(found)), ColumnRule)
+        rules = [rule for pattern, rule in self.columns.items() if matches(column, pattern)]
+        if not rules:
+            return _NO_RULE
+        if len(rules) == 1:
+            return rules[0]
+        return msgspec.convert(_merged(msgspec.to_builtins(rules)), ColumnRule)
 
     def without_naming(self) -> Settings:
         """These settings with the defaults for all that only names columns."""
@@ -186,8 +196,9 @@ class Settings(_Section, frozen=True):
         )
 
     def fingerprint(self, columns: Iterable[str]) -> str:
-        """Changes only with the settings that shape the output of a dataset with these columns."""
-        rules = {name: rule for name in columns if (rule := self.rule(name)) != _NO_RULE}
+        """A hash of the settings that shape the output of a dataset with these columns."""
+        every_rule = {name: self.rule(name) for name in columns}
+        rules = {name: rule for name, rule in every_rule.items() if rule != _NO_RULE}
         shaping = msgspec.structs.replace(
             self,
             sample_rows=0,
@@ -210,6 +221,7 @@ _NO_RULE = ColumnRule()
 
 
 def _merged(layers: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
+    """The layers as one table, later ones over earlier ones at every depth."""
     merged: dict[str, Any] = {}
     for layer in layers:
         for key, value in layer.items():

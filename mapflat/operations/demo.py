@@ -1,4 +1,7 @@
-"""A small lake of invented data, and a query to time on it before and after."""
+"""A small lake of invented data, and a query to time on it before and after.
+
+It writes only below the folder that it is given, and deletes only the oldest day of its own table.
+"""
 
 from __future__ import annotations
 
@@ -42,12 +45,11 @@ _PROPERTIES = {
 
 
 def make_lake(folder: Path) -> None:
-    """Census tables, an event log, orders whose schema drifts, and a table of days."""
+    """Write census tables, an event log, orders whose schema drifts, and a table of days."""
     rng = np.random.default_rng(0)
     for name, tables in _CENSUS.items():
-        _write(
-            folder / f"census/{name}", [_census(n * 2_000, 2_000, tables, rng) for n in range(4)]
-        )
+        parts = [_census(n * 2_000, 2_000, tables, rng) for n in range(4)]
+        _write(folder / f"census/{name}", parts)
     _write(folder / QUERIED_DATASET, [_events(n * 75_000, 75_000, rng) for n in range(4)])
     _write(folder / "shop/orders", [_orders(year, rng) for year in (2024, 2025)])
     for number in range(_DAYS_KEPT):
@@ -105,7 +107,8 @@ def _events(first: int, rows: int, rng: Rng) -> pa.Table:
     keys = present.nonzero()[1]
     words = pa.array([word for values in _PROPERTIES.values() for word in values])
     values = words.take((np.cumsum(sizes) - sizes)[keys] + rng.integers(0, sizes[keys]))
-    names, ids = pa.array(list(_PROPERTIES)).take(keys), np.arange(first, first + rows)
+    names = pa.array(list(_PROPERTIES)).take(keys)
+    ids = np.arange(first, first + rows)
     return pa.table(
         {
             "id": ids,
@@ -117,10 +120,11 @@ def _events(first: int, rows: int, rng: Rng) -> pa.Table:
 
 
 def _orders(year: int, rng: Rng, rows: int = 500) -> pa.Table:
-    """In the second year the id is wider, the address has another field, and a column is new."""
+    """A year's orders. The second has a wider id, another address field and a new column."""
     later = year > 2024
     address = {"state": _pick(_STATES, rows, rng)}
-    address |= {"floor": pa.array(rng.integers(0, 9, rows))} if later else {}
+    if later:
+        address["floor"] = pa.array(rng.integers(0, 9, rows))
     lengths = rng.integers(1, 4, rows)
     count = int(lengths.sum())
     lines = [pa.array(rng.integers(100, 999, count)), pa.array(rng.integers(1, 5, count))]
@@ -130,10 +134,12 @@ def _orders(year: int, rng: Rng, rows: int = 500) -> pa.Table:
         "address": pa.StructArray.from_arrays(list(address.values()), list(address)),
         "items": pa.ListArray.from_arrays(_offsets(lengths), items),
     }
-    return pa.table(columns | ({"gift": pa.array(rng.random(rows) < 0.1)} if later else {}))
+    if later:
+        columns["gift"] = pa.array(rng.random(rows) < 0.1)
+    return pa.table(columns)
 
 
-class Look(Struct, frozen=True):
+class TimedQuery(Struct, frozen=True):
     """A dataset as DuckDB sees it, and how long it takes to answer one question."""
 
     columns: list[tuple[str, str]]
@@ -142,7 +148,7 @@ class Look(Struct, frozen=True):
     seconds: float
 
 
-def look_at(folder: Path, country: str) -> Look:
+def time_query(folder: Path, country: str) -> TimedQuery:
     """Count the events by country, which the expression `country` gives."""
     query = f"select {country}, count(*) from events group by 1 order by 2 desc limit 3"
     files = [glob.escape(str(file)) for file in sorted(folder.glob("*.parquet"))]
@@ -154,4 +160,4 @@ def look_at(folder: Path, country: str) -> Look:
             start = time.perf_counter()
             answer = connection.execute(query).fetchall()
             times.append(time.perf_counter() - start)
-    return Look(columns, query, answer, min(times))
+    return TimedQuery(columns, query, answer, min(times))

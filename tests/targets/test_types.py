@@ -7,9 +7,10 @@ import pytest
 from msgspec.structs import replace
 
 import mapflat
+from mapflat.config import with_setting
 from mapflat.flatten import retype
 from mapflat.parquet import vector as vec
-from mapflat.targets import catalog, with_target
+from mapflat.targets import catalog
 from tests.support.lake import read, rows_of
 from tests.support.tamper import verdict_of
 from tests.support.targets import TARGETS, every_type, sql_of, toml_for, write_every_type
@@ -106,14 +107,14 @@ def test_a_column_kept_nested_is_refused_where_the_target_has_no_such_type(lake)
     assert rows_of(lake.migrate(toml_for("spark", keep))) == [{"tags": [1, 2]}, {"tags": None}]
 
 
-def test_with_target_overrides_every_layer_and_leaves_the_rest(lake):
+def test_a_given_target_overrides_every_layer_and_leaves_the_rest(lake):
     config = lake.config('[datasets."a*"]\ntarget = "spark"\nseparator = "__"')
-    changed = with_target(config, "postgres")
+    changed = with_setting(config, "target", "postgres")
     assert [changed.settings(name).target for name in "ab"] == ["postgres", "postgres"]
     assert changed.settings("a").separator == "__"
-    assert with_target(config, None) is config
+    assert with_setting(config, "target", None) is config
     with pytest.raises(mapflat.MapflatError, match="did you mean postgres"):
-        with_target(config, "postgresql")
+        with_setting(config, "target", "postgresql")
 
 
 @pytest.mark.parametrize("folder", ["", "day={}/"])

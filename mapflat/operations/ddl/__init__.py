@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass
 
-from mapflat.config import Config, ConfigLike, as_config
+from mapflat.config import Config, ConfigLike, as_config, with_setting
 from mapflat.errors import MapflatError, UsageError
 from mapflat.flatten.partition_values import partition_field
 from mapflat.operations.ddl.changes import Changes, History, altered_tables
@@ -16,7 +16,6 @@ from mapflat.operations.ddl.tables import new_table, require_partition_types
 from mapflat.operations.ddl.views import flat_view, nested_view
 from mapflat.output.flat_dataset import FlatDataset
 from mapflat.storage import Location, locate
-from mapflat.targets import with_target
 from mapflat.targets.catalog import TARGETS, Target, target_named
 from mapflat.targets.dialects import DIALECTS
 from mapflat.targets.names import as_word
@@ -48,7 +47,7 @@ def ddl(
     goes to a view that has the source's columns. `since` is a version or a time, after which the
     tables are to be altered; `load` adds the statements that fill them.
     """
-    config = with_target(as_config(config), target)
+    config = with_setting(as_config(config), "target", target)
     if schema is not None and not is_safe_name(schema):
         raise UsageError(f"{schema!r} cannot be the name of a schema")
     if load and since:

@@ -41,7 +41,7 @@ def inspect(
     if not exact and not config.workers:
         config = replace(config, workers=min(capacity_for(config).workers, _WORKERS_FOR_A_SAMPLE))
     inspector = Inspector(tuple(columns), exact, physical, config.settings(place.name).sample_rows)
-    found = for_each(
+    inspections = for_each(
         inspector.inspect,
         datasets,
         config,
@@ -49,8 +49,8 @@ def inspect(
         in_process=place.in_process,
         progress=progress,
     )
-    if columns and not any(each.columns or each.problems for each in found):
+    if columns and not any(dataset.columns or dataset.problems for dataset in inspections):
         raise UsageError(
             f"no column matches {' or '.join(columns)}", "Name a top-level column, or a glob."
         )
-    return found
+    return inspections

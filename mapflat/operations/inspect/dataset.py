@@ -14,11 +14,12 @@ from mapflat.config.settings import matches
 from mapflat.errors import MapflatError, RefusedError
 from mapflat.execution.runner import Runner
 from mapflat.flatten.survey import Survey
+from mapflat.ledger.manifest import MAIN_TABLE
 from mapflat.operations.drift import differences, type_text
-from mapflat.operations.inspect.footers import Footers, read_footers
+from mapflat.operations.inspect.footers import PartSchemas, read_footers
 from mapflat.operations.inspect.physical import physical_view
-from mapflat.operations.inspect.records import Field, Inspection, SchemaGroup
-from mapflat.operations.inspect.tree import Tree
+from mapflat.operations.inspect.records import InspectedField, Inspection, PhysicalView, SchemaGroup
+from mapflat.operations.inspect.tree import SurveyedSchema
 from mapflat.operations.surveying import MOST_VARIANTS, SMALL_PARTS, survey
 from mapflat.outcome import explain
 from mapflat.parquet.schema import Node
@@ -32,7 +33,7 @@ from mapflat.sources.tables.records import NO_ROWS
 # Decoding every chunk's statistics is slow, so the physical view takes only this many parts.
 _PHYSICAL_PARTS = 256
 # A list or map is listed up to the limits of a default migration, whatever the others hold.
-_ROOM = 1_000_000
+_NO_COLUMN_LIMIT = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -48,19 +49,18 @@ class Inspector:
         problems += footers.problems
         columns, conflicts = self._columns(dataset, footers, runner)
         root = Node("", "struct", tuple(c for c in columns if c.name not in conflicts))
-        tree, rows_read, physical = Tree(root, Survey(), {}), 0, None
+        tree = SurveyedSchema(root, Survey(), {})
+        rows_read = 0
+        physical = None
         try:
             if self.physical:
-                parts = self._parts(dataset, footers, _PHYSICAL_PARTS)
-                physical = physical_view(dataset.folder, [p for p in parts if p.path != NO_ROWS])
-                wanted = {name for c in columns for name in (c.name, *c.spellings)}
-                leaves = (leaf for leaf in physical.leaves if leaf.column in wanted)
-                physical = replace(physical, leaves=tuple(leaves))
+                physical = self._physical(dataset, footers, columns)
             if root.children:
                 tree, rows_read = self._tree(dataset, footers, root, runner)
         except (MapflatError, OSError) as error:
             problems.append(explain(error))
         folders = dict.fromkeys(part.partition for part in dataset.parts)
+        partition_keys = dict.fromkeys(key for path in folders for key in partition_values(path))
         rows = sum(footers.rows.values())
         return Inspection(
             name=dataset.name,
@@ -70,7 +70,7 @@ class Inspector:
             row_groups=footers.row_groups,
             rows_read=rows_read,
             exact=rows_read == rows,
-            partition_keys=tuple({key: 0 for path in folders for key in partition_values(path)}),
+            partition_keys=tuple(partition_keys),
             columns=tuple(
                 _disputed(c.name, footers) if c.name in conflicts else tree.field(c)
                 for c in columns
@@ -81,10 +81,18 @@ class Inspector:
             physical=physical,
         )
 
+    def _physical(
+        self, dataset: Dataset, footers: PartSchemas, columns: list[Node]
+    ) -> PhysicalView:
+        parts = self._parts(dataset, footers, _PHYSICAL_PARTS)
+        view = physical_view(dataset.folder, [part for part in parts if part.path != NO_ROWS])
+        wanted = _stored_names(columns)
+        return replace(view, leaves=tuple(leaf for leaf in view.leaves if leaf.column in wanted))
+
     def _columns(
-        self, dataset: Dataset, footers: Footers, runner: Runner
+        self, dataset: Dataset, footers: PartSchemas, runner: Runner
     ) -> tuple[list[Node], dict[str, str]]:
-        """The unified columns. One on which parts cannot agree has the first part's type."""
+        """The unified columns, and why parts cannot agree on some. Those have their first type."""
         # By the name in lower case, and then by part: those that may be one column.
         variants: dict[str, dict[str, list[Node]]] = {}
         for root, parts in footers.schemas.items():
@@ -93,7 +101,7 @@ class Inspector:
         columns: list[Node] = []
         conflicts = {}
         for by_part in variants.values():
-            nodes = [node for own in by_part.values() for node in own]
+            nodes = [node for in_part in by_part.values() for node in in_part]
             names = {node.name for node in nodes}
             if self.patterns and not any(matches(n, p) for n in names for p in self.patterns):
                 continue
@@ -107,13 +115,14 @@ class Inspector:
         return columns, conflicts
 
     def _unified(
-        self, dataset: Dataset, footers: Footers, by_part: dict[str, list[Node]], runner: Runner
+        self, dataset: Dataset, footers: PartSchemas, by_part: dict[str, list[Node]], runner: Runner
     ) -> tuple[Node, ...]:
         """What a migration makes of these columns. Values are read only if the types conflict."""
         try:
-            return unify({p: Node("", "struct", tuple(own)) for p, own in by_part.items()}).children
+            roots = {part: Node("", "struct", tuple(nodes)) for part, nodes in by_part.items()}
+            return unify(roots).children
         except RefusedError:
-            names = {node.name for own in by_part.values() for node in own}
+            names = {node.name for in_part in by_part.values() for node in in_part}
             parts = tuple(part for part in dataset.parts if part.path in footers.rows)
             root = source_schema(self._job(dataset, footers, parts, names, runner)).root
             return tuple(column for column in root.children if column.name in names)
@@ -121,46 +130,57 @@ class Inspector:
     def _job(
         self,
         dataset: Dataset,
-        footers: Footers,
+        footers: PartSchemas,
         parts: tuple[SourcePart, ...],
         columns: set[str],
         runner: Runner,
     ) -> Job:
-        """The source is shown as it is, so no rule applies but to leave other columns unread."""
-        unread = {c.name for own in footers.schemas for c in own.children} - columns
+        """A job that reads only these parts and columns, as they are: no rule applies."""
+        unread = {column.name for root in footers.schemas for column in root.children} - columns
         rules = {"*": ColumnRule(key_field=False)}
         rules |= {glob.escape(name): ColumnRule("drop") for name in unread}
-        settings = Settings(sample_rows=self.sample_rows, max_columns=_ROOM, columns=rules)
+        settings = Settings(
+            sample_rows=self.sample_rows, max_columns=_NO_COLUMN_LIMIT, columns=rules
+        )
         return Job(dataclasses.replace(dataset, parts=parts, problem=None), settings, runner)
 
-    def _parts(self, dataset: Dataset, footers: Footers, count: int) -> tuple[SourcePart, ...]:
+    def _parts(self, dataset: Dataset, footers: PartSchemas, count: int) -> tuple[SourcePart, ...]:
         """Readable parts from the first to the last, and one of each schema."""
         parts = [part for part in dataset.parts if part.path in footers.rows]
         if self.exact or len(parts) <= count:
             return tuple(parts)
         filled = [part.path for part in parts if footers.rows[part.path]]
-        chosen = {filled[n * (len(filled) - 1) // (count - 1)] for n in range(count) if filled}
+        chosen: set[str] = set()
+        if filled:
+            chosen.update(filled[n * (len(filled) - 1) // (count - 1)] for n in range(count))
         chosen.update(paths[0] for paths in list(footers.schemas.values())[: count + MOST_VARIANTS])
         return tuple(part for part in parts if part.path in chosen)
 
     def _tree(
-        self, dataset: Dataset, footers: Footers, root: Node, runner: Runner
-    ) -> tuple[Tree, int]:
-        names = {name for column in root.children for name in (column.name, *column.spellings)}
-        job = self._job(dataset, footers, self._parts(dataset, footers, SMALL_PARTS), names, runner)
-        found = survey(job, source_schema(job), exact=self.exact)
-        return Tree(root, found.surveys[""], found.layouts[""]), found.rows
+        self, dataset: Dataset, footers: PartSchemas, root: Node, runner: Runner
+    ) -> tuple[SurveyedSchema, int]:
+        parts = self._parts(dataset, footers, SMALL_PARTS)
+        job = self._job(dataset, footers, parts, _stored_names(root.children), runner)
+        surveyed = survey(job, source_schema(job), exact=self.exact)
+        tree = SurveyedSchema(root, surveyed.surveys[MAIN_TABLE], surveyed.layouts[MAIN_TABLE])
+        return tree, surveyed.rows
 
 
-def _disputed(name: str, footers: Footers) -> Field:
+def _stored_names(columns: Sequence[Node]) -> set[str]:
+    """The columns' names, in every spelling that a part has."""
+    return {name for column in columns for name in (column.name, *column.spellings)}
+
+
+def _disputed(name: str, footers: PartSchemas) -> InspectedField:
+    """A column on whose type the parts cannot agree, with all their types."""
     nodes = (c for root in footers.schemas for c in root.children if c.name.lower() == name.lower())
-    return Field(name, " or ".join(dict.fromkeys(type_text(node) for node in nodes)))
+    return InspectedField(name, " or ".join(dict.fromkeys(type_text(node) for node in nodes)))
 
 
-def _groups(footers: Footers, unified: Node) -> tuple[SchemaGroup, ...]:
+def _groups(footers: PartSchemas, unified: Node) -> tuple[SchemaGroup, ...]:
     def group(root: Node, parts: Sequence[str]) -> SchemaGroup:
-        found = differences(root, unified) if len(footers.schemas) > 1 else ()
-        return SchemaGroup(tuple(parts), sum(footers.rows[part] for part in parts), tuple(found))
+        texts = differences(root, unified) if len(footers.schemas) > 1 else ()
+        return SchemaGroup(tuple(parts), sum(footers.rows[part] for part in parts), tuple(texts))
 
     groups = (group(root, parts) for root, parts in footers.schemas.items())
-    return tuple(sorted(groups, key=lambda each: -len(each.parts)))
+    return tuple(sorted(groups, key=lambda group: -len(group.parts)))

@@ -24,37 +24,38 @@ _AT_ONCE = 64
 
 
 @dataclass
-class Footers:
-    # The readable parts by schema, and the rows of each.
+class PartSchemas:
+    """The readable parts by schema, the rows of each, and why the others cannot be read."""
+
     schemas: dict[Node, list[str]] = field(default_factory=dict)
     rows: dict[str, int] = field(default_factory=dict)
     row_groups: int = 0
     problems: list[str] = field(default_factory=list)
 
 
-def read_footers(dataset: Dataset, runner: Runner) -> Footers:
+def read_footers(dataset: Dataset, runner: Runner) -> PartSchemas:
     if dataset.table:
         return _of_table(dataset, runner)
     starts = range(0, len(dataset.parts), _PARTS_PER_TASK)
     tasks = ((dataset.folder, dataset.parts[n : n + _PARTS_PER_TASK]) for n in starts)
-    found = Footers()
+    whole = PartSchemas()
     for more in runner.map(_read, tasks):
         for root, parts in more.schemas.items():
-            found.schemas.setdefault(root, []).extend(parts)
-        found.rows |= more.rows
-        found.row_groups += more.row_groups
-        found.problems += more.problems
-    return found
+            whole.schemas.setdefault(root, []).extend(parts)
+        whole.rows |= more.rows
+        whole.row_groups += more.row_groups
+        whole.problems += more.problems
+    return whole
 
 
-def _of_table(dataset: Dataset, runner: Runner) -> Footers:
-    """All of a table's parts have its schema, and only their live rows count."""
+def _of_table(dataset: Dataset, runner: Runner) -> PartSchemas:
+    """The parts of a Delta Lake or Iceberg table: all have its schema, and live rows count."""
     try:
         source = source_schema(Job(dataset, Settings(), runner))
     except (MapflatError, OSError) as error:
-        return Footers(problems=[explain(error)])
+        return PartSchemas(problems=[explain(error)])
     rows = {part.path: part.rows for part in source.parts}
-    return Footers(
+    return PartSchemas(
         {source.root: list(rows)}, rows, sum(len(part.row_groups) for part in source.parts)
     )
 
@@ -71,18 +72,22 @@ def footers_of(folder: Location, parts: Sequence[Entry]) -> Iterator[Footer | Ex
 
     for start in range(0, len(parts), _AT_ONCE):
         for tail in folder.concurrently(fetch, parts[start : start + _AT_ONCE]):
+            if isinstance(tail, Exception):
+                yield tail
+                continue
             try:
-                yield tail if isinstance(tail, Exception) else reader.parse(tail)
+                yield reader.parse(tail)
             except MapflatError as error:
                 yield error
 
 
-def _read(task: tuple[Location, Sequence[Entry]]) -> Footers:
-    footers = Footers()
+def _read(task: tuple[Location, Sequence[Entry]]) -> PartSchemas:
+    folder, parts = task
+    footers = PartSchemas()
     zones = Int96Zones()
     seen: set[FileSchema] = set()
     parts_of: dict[tuple[FileSchema, tuple[Place, ...]], list[str]] = {}
-    for part, footer in zip(task[1], footers_of(*task), strict=True):
+    for part, footer in zip(parts, footers_of(folder, parts), strict=True):
         try:
             if isinstance(footer, Exception):
                 raise footer

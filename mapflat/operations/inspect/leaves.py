@@ -23,19 +23,22 @@ class StoredLeaf(Struct, frozen=True):
 
 
 def leaves_of(root: Stored) -> list[StoredLeaf]:
-    top = StoredLeaf((), types.NULL, None, 0, 0, ())
+    top = StoredLeaf(
+        path=(), scalar=types.NULL, field_id=None, max_definition=0, max_repetition=0, legacy=()
+    )
     return [leaf for child in root.children for leaf in _below(child, top, contained=False)]
 
 
 def _below(stored: Stored, above: StoredLeaf, *, contained: bool) -> Iterator[StoredLeaf]:
     element = stored.element
+    may_be_absent = element.repetition in (wire.OPTIONAL, wire.REPEATED)
     here = StoredLeaf(
-        (*above.path, element.name),
-        types.scalar_of(element) if stored.is_leaf else types.NULL,
-        element.field_id,
-        above.max_definition + (element.repetition in (wire.OPTIONAL, wire.REPEATED)),
-        above.max_repetition + stored.repeated,
-        tuple(dict.fromkeys((*above.legacy, *_legacy(stored, contained=contained)))),
+        path=(*above.path, element.name),
+        scalar=types.scalar_of(element) if stored.is_leaf else types.NULL,
+        field_id=element.field_id,
+        max_definition=above.max_definition + int(may_be_absent),
+        max_repetition=above.max_repetition + int(stored.repeated),
+        legacy=tuple(dict.fromkeys((*above.legacy, *_legacy(stored, contained=contained)))),
     )
     if stored.is_leaf:
         yield here
@@ -44,7 +47,7 @@ def _below(stored: Stored, above: StoredLeaf, *, contained: bool) -> Iterator[St
 
 
 def _legacy(stored: Stored, *, contained: bool) -> Iterator[str]:
-    """`contained` is whether this is the repeated child of a list or map."""
+    """An element's legacy encodings. It is `contained` as the repeated child of a list or map."""
     if stored.repeated and not contained:
         yield "bare repeated field"
     if stored.element.converted_type == _MAP_KEY_VALUE:
@@ -54,15 +57,15 @@ def _legacy(stored: Stored, *, contained: bool) -> Iterator[str]:
     if not stored.container:
         return
     middle = stored.children[0]
-    names = [middle.element.name, *(child.element.name for child in middle.children)]
+    wrapper = middle.element.name
     if stored.container == "list":
         if not stored.wraps_element:
             yield "two-level list"
-        elif names[0] != "list":
-            yield f"list wrapper {names[0]}"
+        elif wrapper != "list":
+            yield f"list wrapper {wrapper}"
         return
-    if names[0] != "key_value":
-        yield f"map wrapper {names[0]}"
+    if wrapper != "key_value":
+        yield f"map wrapper {wrapper}"
     if middle.children[0].element.repetition == wire.OPTIONAL:
         yield "optional map key"
     if len(middle.children) == 1:

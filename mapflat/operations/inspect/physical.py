@@ -13,7 +13,12 @@ from mapflat.errors import MapflatError, damaged
 from mapflat.flatten import literals
 from mapflat.operations.inspect.footers import footers_of
 from mapflat.operations.inspect.leaves import StoredLeaf, leaves_of
-from mapflat.operations.inspect.records import FooterKey, Leaf, Physical, RowGroup
+from mapflat.operations.inspect.records import (
+    FooterKey,
+    InspectedLeaf,
+    InspectedRowGroup,
+    PhysicalView,
+)
 from mapflat.parquet import vector as vec
 from mapflat.parquet import wire
 from mapflat.parquet.footer import FileSchema, Footer
@@ -32,7 +37,7 @@ _Order = bytes | int | float
 
 
 def _order(value: bytes, scalar: Scalar) -> _Order:
-    """A statistic as what it sorts by."""
+    """The number or bytes by which a minimum or maximum sorts."""
     if scalar.kind == "float":
         return struct.unpack(_FLOATS[len(value)], value)[0]
     if scalar.physical in (wire.Physical.INT32, wire.Physical.INT64):
@@ -44,11 +49,10 @@ def _text(value: bytes, scalar: Scalar) -> str:
     if scalar.kind in TEXT_KINDS:
         return value.decode(errors="replace")
     if scalar.kind == "decimal":
-        digits = _order(value, scalar)
-        whole, fraction = divmod(abs(int(digits)), 10**scalar.scale)
-        return f"{'-' * (int(digits) < 0)}{whole}" + f".{fraction:0{scalar.scale}}" * bool(
-            scalar.scale
-        )
+        digits = int(_order(value, scalar))
+        sign = "-" if digits < 0 else ""
+        whole, fraction = divmod(abs(digits), 10**scalar.scale)
+        return f"{sign}{whole}.{fraction:0{scalar.scale}}" if scalar.scale else f"{sign}{whole}"
     if scalar.physical == wire.Physical.BYTE_ARRAY:
         return value.hex()
     leaf = vec.fixed(np.frombuffer(value, vec.dtype_of(scalar)))
@@ -56,7 +60,7 @@ def _text(value: bytes, scalar: Scalar) -> str:
 
 
 @dataclass
-class _Chunks:
+class _LeafTotals:
     """The chunks of one leaf, added up."""
 
     leaf: StoredLeaf
@@ -76,67 +80,76 @@ class _Chunks:
         self.uncompressed += chunk.uncompressed_size
         self.encodings.update(chunk.encodings)
         self.codecs.add(chunk.codec)
-        found = chunk.statistics or wire.Statistics()
+        stated = chunk.statistics or wire.Statistics()
         if chunk.num_values and self.nulls is not None:
-            self.nulls = None if found.null_count is None else self.nulls + found.null_count
-        if self.bounds is not None and chunk.num_values not in (0, found.null_count):
-            self._widen(self.bounds, found.min_value, found.max_value)
+            self.nulls = None if stated.null_count is None else self.nulls + stated.null_count
+        if self.bounds is not None and chunk.num_values not in (0, stated.null_count):
+            self._widen(self.bounds, stated.min_value, stated.max_value)
 
     def _widen(self, bounds: list[bytes], least: bytes | None, greatest: bytes | None) -> None:
-        if least is None or greatest is None or not (self._sound(least) and self._sound(greatest)):
+        if (
+            least is None
+            or greatest is None
+            or not (self._is_ordered(least) and self._is_ordered(greatest))
+        ):
             self.bounds = None
         elif bounds != [least, greatest]:
             every = sorted((*bounds, least, greatest), key=lambda v: _order(v, self.leaf.scalar))
             self.bounds = [every[0], every[-1]]
 
-    def _sound(self, value: bytes) -> bool:
+    def _is_ordered(self, value: bytes) -> bool:
         scalar = self.leaf.scalar
         if scalar.physical == wire.Physical.INT96 or scalar.kind in ("interval", "other", "null"):
             return False  # they have no order
         any_length = scalar.physical == wire.Physical.BYTE_ARRAY
         return any_length or len(value) == vec.dtype_of(scalar).itemsize
 
-    def record(self) -> Leaf:
-        leaf, scalar = self.leaf, self.leaf.scalar
-        fixed = scalar.physical == wire.Physical.FIXED_LEN_BYTE_ARRAY
-        bounds = [_text(value, scalar) for value in self.bounds or ()]
-        return Leaf(
-            leaf.path[0],
-            ".".join(leaf.path),
-            scalar.physical.name + f"({scalar.length})" * fixed,
-            str(scalar),
-            leaf.field_id,
-            leaf.max_definition,
-            leaf.max_repetition,
-            leaf.legacy,
-            self.parts,
-            tuple(_ENCODINGS.get(number, str(number)) for number in sorted(self.encodings)),
-            tuple(_CODECS.get(number, str(number)) for number in sorted(self.codecs)),
-            self.values,
-            self.size,
-            self.uncompressed,
-            self.nulls,
-            bounds[0] if bounds else None,
-            bounds[1] if bounds else None,
+    def record(self) -> InspectedLeaf:
+        leaf = self.leaf
+        physical = leaf.scalar.physical.name
+        if leaf.scalar.physical == wire.Physical.FIXED_LEN_BYTE_ARRAY:
+            physical += f"({leaf.scalar.length})"
+        return InspectedLeaf(
+            column=leaf.path[0],
+            path=".".join(leaf.path),
+            physical=physical,
+            logical=str(leaf.scalar),
+            field_id=leaf.field_id,
+            max_definition=leaf.max_definition,
+            max_repetition=leaf.max_repetition,
+            legacy=leaf.legacy,
+            parts=self.parts,
+            encodings=tuple(_ENCODINGS.get(code, str(code)) for code in sorted(self.encodings)),
+            compression=tuple(_CODECS.get(code, str(code)) for code in sorted(self.codecs)),
+            values=self.values,
+            bytes=self.size,
+            uncompressed_bytes=self.uncompressed,
+            nulls=self.nulls,
+            min=_text(self.bounds[0], leaf.scalar) if self.bounds else None,
+            max=_text(self.bounds[1], leaf.scalar) if self.bounds else None,
         )
 
 
-class _View:
+class _FooterTotals:
+    """The footers of several parts, added up."""
+
     def __init__(self) -> None:
-        self.chunks: dict[StoredLeaf, _Chunks] = {}
-        self.groups: list[RowGroup] = []
+        self.chunks: dict[StoredLeaf, _LeafTotals] = {}
+        self.groups: list[InspectedRowGroup] = []
         self.writers: Counter[str] = Counter()
         self.keys: dict[bytes, FooterKey] = {}
-        self._last: tuple[FileSchema, list[_Chunks]] | None = None
+        self._by_schema: dict[FileSchema, list[_LeafTotals]] = {}
 
-    def _leaves(self, schema: FileSchema) -> list[_Chunks]:
-        if not self._last or self._last[0] is not schema:
-            leaves = leaves_of(schema.stored)
-            self._last = schema, [self.chunks.setdefault(leaf, _Chunks(leaf)) for leaf in leaves]
-        return self._last[1]
+    def _leaves(self, schema: FileSchema) -> list[_LeafTotals]:
+        if schema not in self._by_schema:
+            self._by_schema[schema] = [
+                self.chunks.setdefault(leaf, _LeafTotals(leaf)) for leaf in leaves_of(schema.stored)
+            ]
+        return self._by_schema[schema]
 
     def add(self, part: str, footer: Footer) -> None:
-        meta, leaves = footer.decode(wire.FileMetaData), self._leaves(footer.schema)
+        meta = footer.decode(wire.FileMetaData)
+        leaves = self._leaves(footer.schema)
         for leaf in leaves:
             leaf.parts += 1
         for group in meta.row_groups:
@@ -145,8 +158,9 @@ class _View:
                 raise damaged("a row group does not match the schema")
             for leaf, chunk in zip(leaves, chunks, strict=False):
                 leaf.add(chunk)
-            sizes = sum(c.size for c in chunks), sum(c.uncompressed_size for c in chunks)
-            self.groups.append(RowGroup(part, group.num_rows, *sizes))
+            size = sum(chunk.size for chunk in chunks)
+            uncompressed = sum(chunk.uncompressed_size for chunk in chunks)
+            self.groups.append(InspectedRowGroup(part, group.num_rows, size, uncompressed))
         self.writers[meta.created_by.decode(errors="replace")] += 1
         for key, value in meta.key_values.items():
             text = value.decode(errors="replace")
@@ -155,8 +169,8 @@ class _View:
             self.keys[key] = FooterKey(seen.key, seen.parts + 1, seen.value, differs)
 
 
-def physical_view(folder: Location, parts: Sequence[Entry]) -> Physical:
-    view = _View()
+def physical_view(folder: Location, parts: Sequence[Entry]) -> PhysicalView:
+    view = _FooterTotals()
     for part, footer in zip(parts, footers_of(folder, parts), strict=True):
         try:
             if isinstance(footer, Exception):
@@ -165,9 +179,13 @@ def physical_view(folder: Location, parts: Sequence[Entry]) -> Physical:
         except MapflatError as error:
             raise error.at(part.path) from None
     # The ways in which parts store one column go side by side.
-    by_column: dict[str, list[Leaf]] = {}
+    by_column: dict[str, list[InspectedLeaf]] = {}
     for leaf, chunks in view.chunks.items():
         by_column.setdefault(leaf.path[0], []).append(chunks.record())
-    leaves = tuple(leaf for found in by_column.values() for leaf in found)
-    keys = tuple(view.keys.values())
-    return Physical(len(parts), dict(view.writers), tuple(view.groups), leaves, keys)
+    return PhysicalView(
+        parts_read=len(parts),
+        writers=dict(view.writers),
+        row_groups=tuple(view.groups),
+        leaves=tuple(leaf for leaves in by_column.values() for leaf in leaves),
+        footer_keys=tuple(view.keys.values()),
+    )

@@ -7,38 +7,38 @@ from msgspec import Struct
 from mapflat.sources.snapshot import Skipped
 
 
-class Key(Struct, frozen=True):
+class MapKey(Struct, frozen=True):
     key: str
     density: float  # entries with this key, for each map that is not null
 
 
-class Keys(Struct, frozen=True):
+class MapKeys(Struct, frozen=True):
     """The keys of a map, the most frequent first."""
 
-    found: tuple[Key, ...]
+    found: tuple[MapKey, ...]
     # Where they were too many to list: that limit. `found` then has the frequent ones only.
     more_than: int | None
     density: float | None  # the mean of the keys'
 
 
-class Lengths(Struct, frozen=True):
-    """Of the lists that are not null. Of very long ones, only the most is known."""
+class ListLengths(Struct, frozen=True):
+    """The lengths of the lists that are not null. Of very long ones, only the most is known."""
 
     least: int | None
     mean: float | None
     most: int
 
 
-class Field(Struct, frozen=True, omit_defaults=True):
+class InspectedField(Struct, frozen=True, omit_defaults=True):
     """A node of the unified schema. Its figures are of the rows that were read."""
 
     name: str
     type: str
     required: bool = False
     nulls: float | None = None
-    keys: Keys | None = None
-    lengths: Lengths | None = None
-    children: tuple[Field, ...] = ()
+    keys: MapKeys | None = None
+    lengths: ListLengths | None = None
+    children: tuple[InspectedField, ...] = ()
 
 
 class SchemaGroup(Struct, frozen=True):
@@ -49,7 +49,7 @@ class SchemaGroup(Struct, frozen=True):
     differences: tuple[str, ...]  # from the unified schema
 
 
-class Leaf(Struct, frozen=True):
+class InspectedLeaf(Struct, frozen=True):
     """A stored column, over all the row groups that store it in this way."""
 
     column: str
@@ -72,7 +72,7 @@ class Leaf(Struct, frozen=True):
     max: str | None
 
 
-class RowGroup(Struct, frozen=True):
+class InspectedRowGroup(Struct, frozen=True):
     part: str
     rows: int
     bytes: int
@@ -86,11 +86,11 @@ class FooterKey(Struct, frozen=True):
     differs: bool
 
 
-class Physical(Struct, frozen=True):
+class PhysicalView(Struct, frozen=True):
     parts_read: int
     writers: dict[str, int]
-    row_groups: tuple[RowGroup, ...]
-    leaves: tuple[Leaf, ...]
+    row_groups: tuple[InspectedRowGroup, ...]
+    leaves: tuple[InspectedLeaf, ...]
     footer_keys: tuple[FooterKey, ...]
 
 
@@ -103,8 +103,8 @@ class Inspection(Struct, frozen=True, kw_only=True):
     rows_read: int = 0
     exact: bool = False  # whether every row was read
     partition_keys: tuple[str, ...] = ()
-    columns: tuple[Field, ...] = ()
+    columns: tuple[InspectedField, ...] = ()
     schemas: tuple[SchemaGroup, ...] = ()  # the commonest first
     problems: tuple[str, ...] = ()
     skipped: tuple[Skipped, ...] = ()
-    physical: Physical | None = None
+    physical: PhysicalView | None = None
