@@ -66,6 +66,8 @@ class Tuning(Struct, frozen=True, kw_only=True, omit_defaults=True):
     lease_poll_seconds: float = 0.5
     # In a long run, a dataset whose listing is older than this is listed again on its turn.
     listing_lifetime_seconds: float = 30
+    # The listings of a lake's further datasets wait on disk. A file takes about 400 bytes.
+    listed_files_in_memory: int = 20_000
 
     # For the sensor, a writer that leaves no marker is done once its parts are still for this long.
     quiet_seconds: float = 30

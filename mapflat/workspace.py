@@ -18,13 +18,13 @@ from mapflat.errors import MapflatError, RefusedError, UsageError
 from mapflat.ledger.assessment import Assessment
 from mapflat.ledger.records import DatasetState
 from mapflat.ledger.store import Damaged, Store, key_of
+from mapflat.sources.dataset_list import DatasetList, collected
 from mapflat.sources.folder import files
 from mapflat.sources.folder.scan import Scanner
 from mapflat.sources.folder.table_formats import format_of
 from mapflat.sources.snapshot import Dataset, Skipped, SourcePart
 from mapflat.sources.tables.opening import PublishedTable
 from mapflat.storage import Listing, LocalLocation, Location, locate
-from mapflat.text import natural_order
 
 Where = str | os.PathLike[str]
 # One glob over dataset names, or several.
@@ -176,22 +176,16 @@ class Workspace:
     def datasets(self, after: str = "") -> Iterator[Dataset]:
         return (scanned for scanned in self.scan(after) if isinstance(scanned, Dataset))
 
-    def listed(self) -> tuple[list[Dataset], list[Skipped]]:
+    def listed(self) -> tuple[DatasetList, list[Skipped]]:
         """The source's datasets, and what was skipped. The source itself may be deleted by now."""
         source_exists = self.source.stat() or self.source.listing() != _NOTHING
         if not source_exists and not self.config.datasets_in_catalogs():
-            return [], []
-        datasets = []
-        skipped = []
-        for scanned in self.scan():
-            if isinstance(scanned, Dataset):
-                datasets.append(scanned)
-            else:
-                skipped.append(scanned)
+            return DatasetList(self.config.tuning), []
+        datasets, skipped = collected(self.scan(), self.config.tuning)
         self._require_not_swapped(datasets)
         return datasets, skipped
 
-    def everything(self) -> tuple[list[Dataset], list[Skipped]]:
+    def everything(self) -> tuple[DatasetList, list[Skipped]]:
         """What `listed` gives, and the published datasets whose originals have all gone.
 
         Those have no parts. A source that has nothing and never had anything is a wrong call.
@@ -199,21 +193,26 @@ class Workspace:
         datasets, skipped = self.listed()
         source_is_one_dataset = len(datasets) == 1 and datasets[0].location.url == self.source.url
         if not source_is_one_dataset:
-            states = self.other_states(datasets, damaged=lambda error: None)
+            states = self.other_states(datasets.names, damaged=lambda error: None)
             vanished = [dataset for dataset in map(self.vanished, states) if dataset]
+            for dataset in vanished:
+                datasets.append(dataset)
             if vanished:
-                datasets += vanished
-                datasets.sort(key=lambda dataset: natural_order(dataset.name))
+                datasets.sort_by_name()
         if not datasets and not any(entry.by_rule for entry in skipped):
             self._scanner.everything()  # raises why there is nothing, unless it is the selection
             raise nothing_selected(self.select)
         return datasets, skipped
 
-    def other_states(self, datasets: Iterable[Dataset], damaged: Damaged) -> list[DatasetState]:
-        """The selected states in DEST that are not those of these datasets."""
-        keys = self._published_names.keys - {key_of(dataset.name) for dataset in datasets}
+    def other_states(self, names: Iterable[str], damaged: Damaged) -> Iterator[DatasetState]:
+        """The selected states in DEST that are not those of the datasets with these names."""
+        keys = self._published_names.keys - {key_of(name) for name in names}
         states = self.store.states(damaged, keys)
-        return [state for state in states if is_selected(state.name, self.select)]
+        return (state for state in states if is_selected(state.name, self.select))
+
+    def has_state(self, name: str) -> bool:
+        """Whether DEST had a state of this dataset when the workspace first looked."""
+        return key_of(name) in self._published_names.keys
 
     def vanished(self, state: DatasetState) -> Dataset | None:
         """A dataset that the source no longer has, if it came from there and is not skipped."""
@@ -248,16 +247,16 @@ class Workspace:
         settings = self.config.settings(dataset.name)
         return Assessment(self.store, state, dataset, settings, read_files=read_files)
 
-    def _require_not_swapped(self, datasets: list[Dataset]) -> None:
+    def _require_not_swapped(self, datasets: Iterable[Dataset]) -> None:
         """Refuse a call that has SOURCE and DEST the wrong way round.
 
         Found later, the mistake would leave a state folder among the user's originals.
         """
         dest = self.store.dest
-        plain_datasets = [dataset for dataset in datasets if dataset.parts and not dataset.table]
-        if not plain_datasets or not self._dest_has_files_and_no_state():
+        plain_datasets = (dataset for dataset in datasets if dataset.parts and not dataset.table)
+        dataset = next(plain_datasets, None)
+        if not dataset or not self._dest_has_files_and_no_state():
             return
-        dataset = plain_datasets[0]
         part = dataset.parts[0]
         if not was_written_by_mapflat(dataset.folder / part.path, part.size):
             return

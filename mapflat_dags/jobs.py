@@ -9,6 +9,7 @@ from mapflat.errors import MapflatError
 from mapflat.operations.migrate import migrate_datasets
 from mapflat.operations.readiness import require_settled
 from mapflat.operations.watch import sight
+from mapflat.sources.dataset_list import DatasetList
 from mapflat.sources.snapshot import Dataset
 from mapflat.text import counted, printable
 from mapflat.workspace import Workspace
@@ -69,7 +70,10 @@ def verify_each(context: dg.OpExecutionContext, config: Verification, lake: Lake
     def verify() -> None:
         workspace = lake.open()
         datasets, _ = workspace.everything()
-        published = [each for each in datasets if sight(workspace, each).line.version]
+        published = DatasetList(workspace.config.tuning)
+        for dataset in datasets:
+            if sight(workspace, dataset).line.version:
+                published.append(dataset)
         _fail_for(verify_datasets(context, workspace, published, new=config.new), len(published))
 
     one_line_errors(verify)

@@ -83,6 +83,8 @@ class Tick:
         self._requests: list[dg.RunRequest] = []
         self._small: list[Sighting] = []
         self._to_show: list[Sighting] = []
+        self._is_too_late_to_show = False
+        self._not_shown = 0  # the datasets for which no time was left
         self._names: dict[str, list[str]] = defaultdict(list)  # by what became of them
         self._remarks: list[str] = []
 
@@ -101,7 +103,11 @@ class Tick:
         unlisted = _between(self._partitions - listed, cursor.after, stopped_at)
         self._visit_unlisted(unlisted if stopped_at else [*unlisted, *self._only_in_dest()])
         self._request_small()
-        self._show()
+        self._show(self._to_show)
+        if self._not_shown:
+            self._remarks.append(
+                f"Any updates to {counted(self._not_shown, 'dataset')} will follow."
+            )
         summary = self._summary()
         if self._requests:  # such a tick has no skip reason to say it in
             self._log.info(summary)
@@ -125,8 +131,7 @@ class Tick:
     def _only_in_dest(self) -> list[str]:
         """Originals are often deleted once migrated, and then only the state has their names."""
         workspace = self._workspace
-        known = [Dataset(name, workspace.source, ()) for name in self._partitions]
-        states = workspace.other_states(known, damaged=lambda error: self._warn(explain(error)))
+        states = workspace.other_states(self._partitions, lambda error: self._warn(explain(error)))
         return [state.name for state in states if partitions.can_be_partition(state.name)]
 
     def _visit_unlisted(self, names: list[str]) -> None:
@@ -140,14 +145,17 @@ class Tick:
             dataset = None if name in self._partitions else workspace.find(name)
             return sight(workspace, dataset) if dataset else sight_unlisted(workspace, name)
 
-        sightings = list(filter(None, workspace.store.root.concurrently(look, names)))
-        self._visit(sightings)
-        staying = {seen.name for seen in sightings} | self._runs.in_flight
+        staying = set(self._runs.in_flight)
+        for batch in _batches(names, self._batch_size):
+            sightings = list(filter(None, workspace.store.root.concurrently(look, batch)))
+            self._visit(sightings)
+            staying.update(seen.name for seen in sightings)
         for name in self._partitions.intersection(names) - staying:
             self._instance.delete_dynamic_partition(partitions.PARTITIONS_NAME, name)
             self._disappearances.pop(name, None)
 
     def _visit(self, sightings: list[Sighting]) -> None:
+        self._show_if_memory_is_short()
         new = [seen.name for seen in sightings if seen.name not in self._partitions]
         partitions.register(self._instance, new)
         self._partitions.update(new)
@@ -197,25 +205,31 @@ class Tick:
         for start in range(0, len(self._small), size):
             self._requests.append(launching.request_together(self._small[start : start + size]))
 
-    def _show(self) -> None:
+    def _show_if_memory_is_short(self) -> None:
+        """A sighting holds its dataset's listing and state, so a large lake's cannot all wait."""
+        if sum(map(_files_in, self._to_show)) <= self._tuning.listed_files_in_memory:
+            return
+        # Whether a small one gets a run of its own is known only at the end.
+        undecided = {seen.name for seen in self._small}
+        self._show([seen for seen in self._to_show if seen.name not in undecided])
+        self._to_show = [seen for seen in self._to_show if seen.name in undecided]
+
+    def _show(self, sightings: list[Sighting]) -> None:
         """Events are slow to store, so they come last and get the time that is left."""
         events = EventWriter(self._instance)
         # Dagster itself shows these as in progress.
         launched = {request.partition_key for request in self._requests}
-        done = 0
-        for batch in _batches(self._to_show, self._batch_size):
+        for batch in _batches(sightings, self._batch_size):
+            if self._is_too_late_to_show:
+                self._not_shown += len(batch)
+                continue
             for seen in batch:
                 if seen.name in launched:
                     display.show_source_if_changed(seen, self._shown, events)
                 else:
                     display.show(seen, self._shown, events)
-            done += len(batch)
             has_stored = events.flush()
-            is_late = self._has_lasted(self._limits.report_seconds)
-            if has_stored and is_late and done < len(self._to_show):
-                left = counted(len(self._to_show) - done, "dataset")
-                self._remarks.append(f"Any updates to {left} will follow.")
-                return
+            self._is_too_late_to_show = has_stored and self._has_lasted(self._limits.report_seconds)
 
     def _has_lasted(self, seconds: float) -> bool:
         return time.monotonic() - self._started > seconds
@@ -230,6 +244,12 @@ class Tick:
         return printable(
             " ".join([f"{total}: {counts}." if counts else f"{total}.", *self._remarks])
         )
+
+
+def _files_in(seen: Sighting) -> int:
+    """The parts that a sighting has in memory, from the listing or from the state."""
+    version = seen.state.current
+    return max(len(seen.dataset.parts), len(version.parts) if version else 0)
 
 
 def _counted_and_named(what: str, names: list[str]) -> str:

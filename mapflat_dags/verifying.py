@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import dagster as dg
@@ -18,7 +18,7 @@ from mapflat_dags.stages import Result
 
 
 def verify_datasets(
-    context: dg.OpExecutionContext, workspace: Workspace, datasets: list[Dataset], *, new: bool
+    context: dg.OpExecutionContext, workspace: Workspace, datasets: Sequence[Dataset], *, new: bool
 ) -> list[str]:
     """Compare them with their output, log each verdict, and give the problems."""
     from mapflat.verification.dataset import verify_dataset  # it brings in DuckDB

@@ -35,7 +35,9 @@ class Lines(Observer):
 
     def started(self, datasets: Sequence[Dataset], skipped: Sequence[Skipped]) -> None:
         self.sizes = {dataset.name: dataset.size for dataset in datasets}
-        self._skipped = [*skipped, *(each for dataset in datasets for each in dataset.skipped)]
+        self._skipped = [file for file in skipped if not file.is_side_file]
+        for dataset in datasets:
+            self._skipped += [file for file in dataset.skipped if not file.is_side_file]
 
     def progressed(self, progress: Progress) -> None:
         waiting = progress.stage.startswith("waiting")
@@ -55,13 +57,11 @@ class Lines(Observer):
         pass
 
     def summarize(self, outcomes: Sequence[Outcome]) -> None:
-        notable = [each for each in self._skipped if not each.is_side_file]
-        for each in notable[:_LISTED]:
+        for each in self._skipped[:_LISTED]:
             self.say(f"{'skipped':<10} {each.path}: {each.reason}")
-        if len(notable) > _LISTED:
-            self.say(
-                f"{'skipped':<10} {len(notable) - _LISTED:,} more; `mapflat plan` lists them all"
-            )
+        unlisted = len(self._skipped) - _LISTED
+        if unlisted > 0:
+            self.say(f"{'skipped':<10} {unlisted:,} more; `mapflat plan` lists them all")
         statuses = Counter(outcome.status for outcome in outcomes)
         tally = ", ".join(f"{count:,} {status}" for status, count in statuses.items()) or "none"
         seconds = time.monotonic() - self._start

@@ -79,7 +79,7 @@ def run_each(
     elif runner.executor is None or len(small) + len(large) == 1:
         yield from _one_by_one(action, chain(small, large), runner)
     else:
-        coordinated_here = DatasetList(large)
+        to_repeat = []
         on_worker = partial(_run_batch, action, runner.capacity, overlapped)
         for batch, future in runner.each(on_worker, _batches(small, runner.capacity, overlapped)):
             has_results = not future.cancelled() and not future.exception()
@@ -88,10 +88,11 @@ def run_each(
             for dataset in batch:
                 # It was locked, or its worker died. Here it can wait, and a failure is a result.
                 if dataset.name not in results:
-                    coordinated_here.append(dataset)
+                    to_repeat.append(dataset)
         # Several at once, so that one's serial steps leave no worker idle.
         threads = max(2, runner.capacity.workers // 2)
-        yield from _in_threads(action, coordinated_here, runner, threads)
+        yield from _in_threads(action, large, runner, threads)
+        yield from _in_threads(action, to_repeat, runner, threads)
 
 
 def _overlapped_count(capacity: Capacity) -> int:
@@ -170,8 +171,8 @@ def for_each(
     finished: Callable[[T], None] | None = None,
 ) -> list[T]:
     """The results in the order of the datasets. Without `reads_all`, only a sample is read."""
-    small = DatasetList()
-    large = DatasetList()
+    small = DatasetList(config.tuning)
+    large = DatasetList(config.tuning)
     names = []
     for dataset in datasets:
         names.append(dataset.name)

@@ -9,7 +9,7 @@ import os
 import time
 from collections.abc import Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal
 
 from mapflat.config import ConfigLike
@@ -134,10 +134,10 @@ def is_small_migration(assessment: Assessment) -> bool:
 class _Triage:
     """The datasets by the run that they need, as far as that can be told without their locks."""
 
-    names: list[str] = field(default_factory=list)  # of all, in their order
-    unchanged: list[Outcome] = field(default_factory=list)
-    small: DatasetList = field(default_factory=DatasetList)
-    large: DatasetList = field(default_factory=DatasetList)
+    names: list[str]  # of all, in their order
+    unchanged: list[Outcome]
+    small: DatasetList
+    large: DatasetList
 
 
 def _triage(workspace: Workspace, datasets: Sequence[Dataset], *, force: bool) -> _Triage:
@@ -154,8 +154,11 @@ def _triage(workspace: Workspace, datasets: Sequence[Dataset], *, force: bool) -
             return "small" if is_small(dataset) else "large"
         return "small" if is_small_migration(assessment) else "large"
 
-    triage = _Triage()
-    needs = workspace.store.root.concurrently(need_of, datasets)
+    tuning = workspace.config.tuning
+    triage = _Triage(names=[], unchanged=[], small=DatasetList(tuning), large=DatasetList(tuning))
+    # By position, so that a dataset is in memory only while it is assessed.
+    positions = range(len(datasets))
+    needs = workspace.store.root.concurrently(lambda n: need_of(datasets[n]), positions)
     for dataset, need in zip(datasets, needs, strict=True):
         triage.names.append(dataset.name)
         if isinstance(need, Outcome):

@@ -6,7 +6,7 @@ import msgspec
 
 from mapflat.config import ConfigLike
 from mapflat.errors import UsageError
-from mapflat.ledger.records import now
+from mapflat.ledger.records import DatasetState, now
 from mapflat.ledger.safety import Safety
 from mapflat.operations.status import LABELS, DatasetStatus, lake_status
 from mapflat.report import page
@@ -38,7 +38,8 @@ def write_report(workspace: Workspace, out: Location | None = None) -> Location:
     """Write the page, by default to DEST/_mapflat/report.html, and give its place."""
     store = workspace.store
     out = out or store.dest / f"{STATE_FOLDER}/report.html"
-    lake, states = lake_status(workspace)
+    states: dict[str, DatasetState] = {}
+    lake = lake_status(workspace, on_state=lambda state: states.update({state.name: state}))
     outputs = {dataset.name for dataset in lake.datasets} | {
         name + file.suffix
         for name, state in states.items()

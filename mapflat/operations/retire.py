@@ -82,7 +82,7 @@ def retire(
     datasets, skipped = workspace.everything()
     results = for_each(
         _Retirer(workspace, new_id(), accept_dropped).retire,
-        [dataset for dataset in datasets if dataset.parts or dataset.problem],
+        (dataset for dataset in datasets if dataset.parts or dataset.problem),
         workspace.config,
         in_process=workspace.in_process,
         executor=executor,

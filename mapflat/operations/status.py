@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import datetime
 from typing import Literal
@@ -29,7 +30,6 @@ from mapflat.outcome import explain
 from mapflat.sources.folder.published_faults import published_faults
 from mapflat.sources.snapshot import Dataset, Skipped
 from mapflat.storage import Location
-from mapflat.text import natural_order
 from mapflat.workspace import Select, Where, Workspace, nothing_selected
 
 Status = Literal["failed", "stale", "new", "current", "vanished", "skipped"]
@@ -94,59 +94,97 @@ def status(
     source: Where, dest: Where, config: ConfigLike = None, *, select: Select = ()
 ) -> LakeStatus:
     """Compare the lake `source` with `dest`. Nothing is written, and no source data is decoded."""
-    return lake_status(Workspace.open(source, dest, config, select))[0]
+    return lake_status(Workspace.open(source, dest, config, select))
 
 
-def lake_status(workspace: Workspace) -> tuple[LakeStatus, dict[str, DatasetState]]:
-    """The status, and the states that it was judged from by dataset."""
-    listed, skipped = workspace.listed()
+class _Unlisted(Struct, frozen=True):
+    """What `status` keeps of a state whose dataset the source does not list."""
+
+    name: str
+    source_url: str | None  # None if it was never published
+    is_published: bool
+    has_failed: bool
+
+    @classmethod
+    def of(cls, state: DatasetState) -> _Unlisted:
+        version = state.newest_version
+        return cls(
+            name=state.name,
+            source_url=version.source_url if version else None,
+            is_published=bool(state.current),
+            has_failed=bool(state.failure),
+        )
+
+
+def lake_status(
+    workspace: Workspace, on_state: Callable[[DatasetState], None] | None = None
+) -> LakeStatus:
+    """The status of a lake. `on_state` is given each state that is read, from any thread.
+
+    States are not kept here, since together they list every file of the lake.
+    """
     damaged: list[RefusedError] = []
-    states = {state.name: state for state in workspace.other_states([], damaged.append)}
+    source_columns: dict[str, tuple[str, ...]] = {}  # of each published dataset
 
-    datasets = {dataset.name: dataset for dataset in listed}
-    unlisted = [state for name, state in states.items() if name not in datasets]
+    def note(state: DatasetState) -> None:
+        if state.current:
+            source_columns[state.name] = state.current.source_columns
+        if on_state:
+            on_state(state)
+
+    datasets, skipped = workspace.listed()
+    unlisted = []
+    for state in workspace.other_states(datasets.names, damaged.append):
+        note(state)
+        unlisted.append(_Unlisted.of(state))
     for dataset in _made_from_source(workspace, unlisted):
-        datasets[dataset.name] = dataset
+        datasets.append(dataset)
+    names = set(datasets.names)
     for entry in skipped:
-        if entry.by_rule and entry.path not in datasets:
-            datasets[entry.path] = Dataset(entry.path, workspace.source / entry.path, ())
+        if entry.by_rule and entry.path not in names:
+            names.add(entry.path)
+            datasets.append(Dataset(entry.path, workspace.source / entry.path, ()))
     if not datasets and not damaged:
         raise _nothing_found(workspace, unlisted)
+    datasets.sort_by_name()
 
-    def judge(name: str) -> DatasetStatus:
-        state = states.get(name) or DatasetState(name=name)
+    def judge(position: int) -> DatasetStatus:
+        dataset = datasets[position]
+        state = DatasetState(name=dataset.name)
+        if workspace.has_state(dataset.name):
+            try:
+                state = workspace.store.load(dataset.name)
+            except RefusedError as error:
+                damaged.append(error)
+                return _described(state, dataset, "failed", explain(error))
+            note(state)
         try:
-            # Loading a damaged record again raises its error, here where it has a dataset.
-            if damaged and name not in states:
-                state = workspace.store.load(name)
-            settings = workspace.config.settings(name)
-            return dataset_status(Assessment(workspace.store, state, datasets[name], settings))
+            settings = workspace.config.settings(dataset.name)
+            return dataset_status(Assessment(workspace.store, state, dataset, settings))
         except (MapflatError, OSError) as error:
-            return _described(state, datasets[name], "failed", explain(error))
+            return _described(state, dataset, "failed", explain(error))
 
-    lines = list(workspace.store.dest.concurrently(judge, sorted(datasets, key=natural_order)))
-    lines = _with_grouping_warnings(lines, listed, states)
+    lines = list(workspace.store.dest.concurrently(judge, range(len(datasets))))
+    lines = _with_grouping_warnings(lines, datasets, source_columns)
     counts = Counter(line.status for line in lines)
-    others = [state for state in unlisted if state.current and state.name not in datasets]
-    lake = LakeStatus(
+    return LakeStatus(
         datasets=lines,
         counts={label: counts[label] for label in LABELS},
-        other_sources=len(others),
-        problems=[explain(error) for error in damaged],
+        other_sources=sum(other.is_published and other.name not in names for other in unlisted),
+        # The record of a skipped dataset has been read twice.
+        problems=sorted({explain(error) for error in damaged}),
         not_migrated=[file for file in skipped if not file.by_rule and not file.is_side_file],
         totals=_totals(lines),
     )
-    return lake, states
 
 
 def _with_grouping_warnings(
-    lines: list[DatasetStatus], listed: list[Dataset], states: dict[str, DatasetState]
+    lines: list[DatasetStatus],
+    datasets: Iterable[Dataset],
+    source_columns: dict[str, tuple[str, ...]],
 ) -> list[DatasetStatus]:
     """The lines, with a warning for each dataset whose files were grouped wrongly."""
-    columns = {
-        name: state.current.source_columns for name, state in states.items() if state.current
-    }
-    faults = published_faults(listed, columns)
+    faults = published_faults(datasets, source_columns)
     warned = []
     for line in lines:
         if fault := faults.get(line.name):
@@ -224,15 +262,15 @@ def _certain_refusal(assessment: Assessment) -> RefusedError | None:
     return problem if isinstance(problem, RefusedError) else None
 
 
-def _made_from_source(workspace: Workspace, states: list[DatasetState]) -> list[Dataset]:
+def _made_from_source(workspace: Workspace, unlisted: list[_Unlisted]) -> list[Dataset]:
     """Those of these datasets that came from SOURCE, since several lakes may share one DEST."""
     origins = {}
     never_published = []
-    for state in states:
-        if state.newest_version:
-            origins[state.name] = state.newest_version.source_url
-        elif state.failure:
-            never_published.append(state.name)
+    for candidate in unlisted:
+        if candidate.source_url:
+            origins[candidate.name] = candidate.source_url
+        elif candidate.has_failed:
+            never_published.append(candidate.name)
 
     if never_published:  # only the audit trail says where these lay
         audit_files = workspace.store.audit_files_by_key()
@@ -284,10 +322,10 @@ def _source_files(dataset: Dataset) -> Amount:
     return amount_of(dataset.parts)
 
 
-def _nothing_found(workspace: Workspace, others: list[DatasetState]) -> UsageError:
+def _nothing_found(workspace: Workspace, others: list[_Unlisted]) -> UsageError:
     if workspace.select:
         return nothing_selected(workspace.select)
-    origin = next((state.current.source_url for state in others if state.current), None)
+    origin = next((other.source_url for other in others if other.is_published), None)
     return UsageError(
         f"there is no Parquet data under {workspace.source.url}, and DEST has nothing made from it",
         f"Check the paths: DEST has output made from {origin}." if origin else "Check the paths.",

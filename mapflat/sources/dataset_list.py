@@ -15,9 +15,7 @@ from typing import IO, Any, overload
 from mapflat.sources.snapshot import Dataset, Skipped
 from mapflat.storage import Location
 from mapflat.text import natural_order
-
-# A list keeps datasets in memory until they have this many files, of about 400 bytes each.
-_FILES_IN_MEMORY = 20_000
+from mapflat.tuning import Tuning
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,9 +30,13 @@ class _OnDisk:
 
 
 class DatasetList(Sequence[Dataset]):
-    """Datasets in the order in which they were added. Any thread may read them."""
+    """Datasets, of which the first stay in memory and the rest are read back when asked for.
 
-    def __init__(self, datasets: Iterable[Dataset] = ()) -> None:
+    Any thread may read them. A caller that keeps them all, as in a `list`, undoes the saving.
+    """
+
+    def __init__(self, tuning: Tuning, datasets: Iterable[Dataset] = ()) -> None:
+        self._tuning = tuning
         self._items: list[Dataset | _OnDisk] = []
         self._files_in_memory = 0
         self._file: IO[bytes] | None = None
@@ -47,16 +49,13 @@ class DatasetList(Sequence[Dataset]):
 
     def append(self, dataset: Dataset) -> None:
         files = len(dataset.parts) + len(dataset.skipped)
-        if self._files_in_memory + files <= _FILES_IN_MEMORY or self._is_first:
+        fits = self._files_in_memory + files <= self._tuning.listed_files_in_memory
+        # One dataset has to be in memory in any case, and is often all there is.
+        if fits or not self._items:
             self._files_in_memory += files
             self._items.append(dataset)
         else:
             self._items.append(self._write(dataset))
-
-    @property
-    def _is_first(self) -> bool:
-        """One dataset has to fit in any case, and is often all there is."""
-        return not self._items
 
     def sort_by_name(self) -> None:
         self._items.sort(key=lambda item: natural_order(item.name))
@@ -72,7 +71,7 @@ class DatasetList(Sequence[Dataset]):
 
     def __getitem__(self, index: int | slice) -> Dataset | DatasetList:
         if isinstance(index, slice):
-            return DatasetList(map(self._dataset_of, self._items[index]))
+            return DatasetList(self._tuning, map(self._dataset_of, self._items[index]))
         return self._dataset_of(self._items[index])
 
     def _write(self, dataset: Dataset) -> _OnDisk:
@@ -119,9 +118,11 @@ class _UnpicklerWithLocations(pickle.Unpickler):
         return self._locations[position]
 
 
-def collected(scan: Iterable[Dataset | Skipped]) -> tuple[DatasetList, list[Skipped]]:
+def collected(
+    scan: Iterable[Dataset | Skipped], tuning: Tuning
+) -> tuple[DatasetList, list[Skipped]]:
     """A scan's datasets, and what it skipped beside them."""
-    datasets = DatasetList()
+    datasets = DatasetList(tuning)
     skipped = []
     for scanned in scan:
         if isinstance(scanned, Dataset):

@@ -226,6 +226,25 @@ def test_events_that_outlast_a_tick_follow_in_the_next(site, lake):
     assert site.shown("published_dataset")["rows"] == 1
 
 
+def test_a_large_lake_is_shown_as_it_is_scanned(site, lake, monkeypatch):
+    lake.tune(datasets_per_sensor_batch=1, listed_files_in_memory=1)
+    for name in "abcdef":
+        lake.write(A, name=name)
+    lake.run()
+    shutil.rmtree(lake.source / "e")
+    waiting = []
+    show = tick.Tick._show
+
+    def counting(self, sightings):
+        waiting.append(len(sightings))
+        show(self, sightings)
+
+    monkeypatch.setattr(tick.Tick, "_show", counting)
+    site.tick()
+    assert waiting == [2, 2, 2]
+    assert site.shown("published_dataset")["rows"] == 1
+
+
 def test_the_queue_is_kept_short(site, lake):
     site.define(limits=Limits(runs_in_flight=2))
     for name in "abc":

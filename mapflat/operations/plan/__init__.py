@@ -11,8 +11,9 @@ from mapflat.operations.each import Progressed, for_each
 from mapflat.operations.plan.dataset import DatasetPlanner
 from mapflat.operations.plan.recommended import require_new_file, write_recommended
 from mapflat.operations.plan.records import DatasetPlan, Plan, PlanTotals
+from mapflat.sources.dataset_list import DatasetList
 from mapflat.sources.folder.scan import Scanner
-from mapflat.sources.snapshot import Dataset, Skipped
+from mapflat.sources.snapshot import Skipped
 from mapflat.storage import Location, locate
 from mapflat.text import natural_order
 from mapflat.workspace import Select, Where, Workspace, globs_of, is_selected, nothing_selected
@@ -60,10 +61,11 @@ def plan(
 
 def _selected(
     source: Location, config: Config, select: Select
-) -> tuple[list[Dataset], list[Skipped]]:
+) -> tuple[DatasetList, list[Skipped]]:
     globs = globs_of(select)
-    datasets, skipped = Scanner(source, config).everything()
-    datasets = [dataset for dataset in datasets if is_selected(dataset.name, globs)]
+    in_source, skipped = Scanner(source, config).everything()
+    selected = (dataset for dataset in in_source if is_selected(dataset.name, globs))
+    datasets = DatasetList(config.tuning, selected)
     skipped = [file for file in skipped if is_selected(file.path, globs)]
     if globs and not datasets and not skipped:
         raise nothing_selected(globs)

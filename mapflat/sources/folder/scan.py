@@ -91,7 +91,7 @@ class Scanner:
 
     def everything(self) -> tuple[Sequence[Dataset], list[Skipped]]:
         """The datasets and what was skipped beside them. A source without any is a wrong call."""
-        datasets, skipped = collected(self.scan())
+        datasets, skipped = collected(self.scan(), self._config.tuning)
         if not datasets and not any(entry.by_rule for entry in skipped):
             raise UsageError(
                 f"there is no Parquet data under {self._source.url}", "Check the path."
