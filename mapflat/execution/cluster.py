@@ -65,7 +65,8 @@ def open_cluster(address: str, config: Config) -> Iterator[tuple[Executor, Capac
             versions = {client.run_on_scheduler(_version), *client.run(_version).values()}
         except ImportError as error:
             raise UsageError(f"the cluster cannot import mapflat ({error})", _INSTALL) from None
-        if others := versions - {VERSION}:
+        others = versions - {VERSION}
+        if others:
             raise UsageError(f"the cluster has mapflat {min(others)}", _INSTALL)
         workers = client.scheduler_info(n_workers=-1)["workers"].values()
         sizes = [(worker["nthreads"], worker["memory_limit"] or 0) for worker in workers]

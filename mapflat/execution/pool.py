@@ -43,7 +43,8 @@ class _Worker:
 
     def _fork(self, pipe: Connection) -> int:
         parent = os.getpid()
-        if not (pid := os.fork()):
+        pid = os.fork()
+        if pid == 0:
             try:
                 self.pipe.close()
                 serve(pipe, parent)
@@ -63,7 +64,8 @@ class _Worker:
         with suppress(ProcessLookupError):
             os.kill(self.pid, number)
 
-    def bury(self) -> None:
+    def kill(self) -> None:
+        """End the process, and wait until it is gone."""
         self.signal(signal.SIGKILL)
         self.pipe.close()
         with suppress(ChildProcessError):
@@ -86,7 +88,8 @@ class ProcessPool(Executor):
             thread.start()
 
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
-        future, call = Future[T](), pickle.dumps(partial(fn, *args, **kwargs), -1)
+        future: Future[T] = Future()
+        call = pickle.dumps(partial(fn, *args, **kwargs), pickle.HIGHEST_PROTOCOL)
         with self._lock:
             if self._stopped:
                 raise RuntimeError("the pool has been shut down")
@@ -94,6 +97,7 @@ class ProcessPool(Executor):
         return future
 
     def _feed(self, number: int) -> None:
+        """Hand tasks to one worker, one after another, until the queue gives None."""
         while task := self._tasks.get():
             future, call = task
             if future.set_running_or_notify_cancel():
@@ -117,7 +121,7 @@ class ProcessPool(Executor):
             except (EOFError, OSError):
                 with self._lock:
                     dead = self._workers.pop(number)
-                dead.bury()
+                dead.kill()
                 continue
             result, error = pickle.loads(answer)
             if error is not None:
@@ -142,7 +146,7 @@ class ProcessPool(Executor):
         for thread in self._threads:
             thread.join()
         while self._workers:
-            self._workers.popitem()[1].bury()
+            self._workers.popitem()[1].kill()
 
     def _signal(self, number: int) -> None:
         for worker in self._workers.values():

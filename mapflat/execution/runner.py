@@ -76,7 +76,8 @@ class Runner:
     def each(self, action: Callable[[T], R], tasks: Iterable[T]) -> Iterator[tuple[T, Future[R]]]:
         """Each task with its finished future, as they end. One's failure stops no other."""
         assert self.executor
-        waiting, pending = iter(tasks), dict[Future[R], T]()
+        waiting = iter(tasks)
+        pending: dict[Future[R], T] = {}
         try:
             while True:
                 self.check_stop()

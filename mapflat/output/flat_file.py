@@ -61,9 +61,11 @@ class FlatFile:
     @cached_property
     def description(self) -> Description:
         """What the source's footer keys said of this file's columns and rows."""
-        own = self.column_map
+        described = self.column_map
         try:
-            return stored.read(self.keys, own.table.root, own.version_key, own.arrow_types)
+            return stored.read(
+                self.keys, described.table.root, described.version_key, described.arrow_types
+            )
         except MapflatError as error:
             raise error.at(self.location.url) from None
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 from mapflat.flatten.columns import FlatColumn, FlatTable, Read
 from mapflat.flatten.retype import as_source
 from mapflat.output.flat_file import FlatFile
-from mapflat.output.groups import LargeGroup, SmallGroups
+from mapflat.output.row_group_readers import LargeGroupReader, SmallGroupsReader
 from mapflat.parquet import vector as vec
 from mapflat.parquet.conform import conform, raw_leaf, validity
 from mapflat.parquet.encoder import Cells
@@ -38,9 +38,9 @@ def _conformed(array: pa.Array, field: Node) -> Vector:
 def _stacking_reader(files: Sequence[FlatFile], group: int, wanted: list[str]) -> _ReadByName:
     """Reads one row group of each file as one run of rows."""
     fields = files[0].footer.schema.columns
-    stacked = SmallGroups(files, group, wanted)
+    stacked = SmallGroupsReader(files, group, wanted)
     others = [name for name in wanted if name not in stacked.names]
-    by_file = [LargeGroup(file, group, others) for file in files] if others else []
+    by_file = [LargeGroupReader(file, group, others) for file in files] if others else []
 
     def read(*names: str) -> Vector:
         field = fields[names[0]]
@@ -130,7 +130,7 @@ class TableFiles:
         if files[0].meta.row_groups[group].num_rows < self._tuning.short_column_rows:
             return _stacking_reader(files, group, wanted)
         (file,) = files  # only small row groups are read together
-        large = LargeGroup(file, group, wanted)
+        large = LargeGroupReader(file, group, wanted)
         fields = file.footer.schema.columns
         return lambda *names: _vector(large.read(*names), fields[names[0]])
 

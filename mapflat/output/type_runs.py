@@ -48,14 +48,14 @@ def runs_of(file_set: FlatFileSet) -> list[Run]:
     if not cast_places or not ranges:
         return [Run(file_set, 0, rows, BeforeCasts())]
     by_part = file_set.main_file.description.rows.by_part
-    said = {(part, each.key): each.value for each in by_part for part in each.parts}
+    said = {(part, entry.key): entry.value for entry in by_part for part in entry.parts}
 
     def before_casts(row_range: RowRange) -> BeforeCasts:
         part = row_range.parts[0]
-        below = (inner for place, own in part.own_types for inner, _ in own.walk(place))
+        below = [inner for place, node in part.own_types for inner, _ in node.walk(place)]
         keys = {place: (part.path, column_key(place)) for place in (*cast_places, *below)}
-        own_said = tuple((place, said[key]) for place, key in keys.items() if key in said)
-        return BeforeCasts(part.own_types, own_said)
+        said_of_part = tuple((place, said[key]) for place, key in keys.items() if key in said)
+        return BeforeCasts(part.own_types, said_of_part)
 
     runs = []
     start = 0

@@ -85,7 +85,8 @@ def child_fields(kind: pa.DataType) -> dict[str, pa.Field]:
 
 def node_of(name: str, kind: pa.DataType) -> Node:
     """The schema node for an Arrow type. None is required, as Arrow does not enforce that."""
-    kind, fields = _plain(kind), child_fields(kind)
+    fields = child_fields(kind)
+    kind = _plain(kind)
     if not fields:
         return Node(name, scalar=_leaf_of(kind)[0])
     children = tuple(node_of(child, field.type) for child, field in fields.items())
@@ -156,7 +157,9 @@ def _leaf(array: pa.Array, node: Node) -> Vector:
         return vec.fixed(_from_decimals(array, scalar, valid), valid)
     if array.type not in (carrier, *_SHORT_OFFSETS):
         array = array.cast(carrier)
-    leaf = raw_leaf(array.view(pa.large_binary()) if array.type == _TEXTS[1] else array, scalar)
+    leaf = raw_leaf(
+        array.view(pa.large_binary()) if array.type == pa.large_string() else array, scalar
+    )
     if valid is None:
         return leaf
     if leaf.pool is not None and scalar.kind == "string":
@@ -233,7 +236,8 @@ def to_array(
 
 def _with_placeholders(struct: Vector, node: Node, kind: pa.DataType, hidden: Mask) -> Vector:
     """Arrow wants a value in a field that is not nullable, even where its struct is null."""
-    fields, children = child_fields(kind), []
+    fields = child_fields(kind)
+    children = []
     for values, child in zip(struct.children, node.children, strict=True):
         field = fields[child.name]
         if not field.nullable and values.valid is not None:

@@ -6,9 +6,9 @@ import zlib
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import cached_property
 
+from msgspec import Struct
 from thrift.Thrift import TException, TType
 
 from mapflat.errors import RefusedError, damaged
@@ -26,7 +26,12 @@ _MAX_ENTRY_SIZE = 100_000_000
 # Walking a schema takes up to four calls a level, and Python allows a thousand.
 MAX_LEVELS = 200
 
-_SCHEMA_FIELD, _LOGICAL_TYPE_FIELD = 2, 10
+_REMEMBERED_SCHEMAS = 16
+# The length of the footer and the magic, which end a file.
+_TRAILER_SIZE = 8
+_FRAME_SIZE = len(wire.MAGIC) + _TRAILER_SIZE
+_SCHEMA_FIELD = 2
+_LOGICAL_TYPE_FIELD = 10
 # Version 1, then the header of field 2, the schema.
 _BEFORE_SCHEMA = b"\x15\x02\x19"
 _NO_SCHEMA = _BEFORE_SCHEMA + b"\x0c"
@@ -46,8 +51,7 @@ def _encrypted() -> RefusedError:
     return RefusedError("the file is encrypted", "Decrypt it with the tool that holds its keys.")
 
 
-@dataclass(frozen=True, eq=False)
-class FileSchema:
+class FileSchema(Struct, frozen=True, eq=False, dict=True):
     """The first bytes of a footer, up to the end of its schema, and what they say."""
 
     prefix: bytes
@@ -65,9 +69,12 @@ class FileSchema:
     @cached_property
     def leaves(self) -> dict[str, range]:
         """The numbers of each top-level column's leaves."""
-        ranges, start = {}, 0
+        ranges = {}
+        start = 0
         for column in self.stored.children:
-            ranges[column.element.name] = range(start, start := start + column.leaf_count)
+            end = start + column.leaf_count
+            ranges[column.element.name] = range(start, end)
+            start = end
         return ranges
 
     @cached_property
@@ -84,8 +91,9 @@ def _leaf_shapes(group: Stored, *, repeats: bool) -> Iterator[tuple[int | None, 
             yield from _leaf_shapes(child, repeats=repeats or child.repeated)
 
 
-@dataclass(frozen=True)
-class Footer:
+class Footer(Struct, frozen=True):
+    """A footer whose schema is parsed. The `rest` of its bytes are decoded as needed."""
+
     schema: FileSchema
     rest: bytes
 
@@ -106,7 +114,8 @@ class Footer:
         if getattr(decoded, "encryption", None):
             raise _encrypted()
         # A zero byte ends a structure, so zeroed bytes read as a footer that has less to say.
-        if unread := len(data) - decoder.position:
+        unread = len(data) - decoder.position
+        if unread:
             raise damaged(f"its footer ends {counted(unread, 'byte')} before its stated length")
         return decoded
 
@@ -126,30 +135,35 @@ class FooterReader:
 
     def parse(self, tail: bytes) -> Footer:
         """The footer in the last bytes of a file."""
-        raw = tail[-8 - _footer_size(tail, len(tail)) : -8]
-        known = next((s for s in self._schemas if raw.startswith(s.prefix)), None)
-        if known is None:
-            with _decoding():
-                known = parse_schema(raw)
-            _recent_schemas.append(known)
-            self._schemas = [known, *self._schemas[:15]]
-        return Footer(known, raw[len(known.prefix) :])
+        raw = tail[-_TRAILER_SIZE - _footer_size(tail, len(tail)) : -_TRAILER_SIZE]
+        file_schema = self._schema_in(raw)
+        return Footer(file_schema, raw[len(file_schema.prefix) :])
+
+    def _schema_in(self, footer: bytes) -> FileSchema:
+        for known in self._schemas:
+            if footer.startswith(known.prefix):
+                return known
+        with _decoding():
+            parsed = parse_schema(footer)
+        _recent_schemas.append(parsed)
+        self._schemas = [parsed, *self._schemas][:_REMEMBERED_SCHEMAS]
+        return parsed
 
 
 def read_tail(file: Location, size: int) -> bytes:
     """The end of a file, with all of its footer. A small file costs one request."""
     tail = file.read(max(0, size - TAIL_SIZE), size)
-    needed = _footer_size(tail, size) + 12
+    needed = _footer_size(tail, size) + _FRAME_SIZE
     return tail if needed <= len(tail) else file.read(size - needed, size)
 
 
 def _footer_size(tail: bytes, file_size: int) -> int:
     if tail.endswith(b"PARE"):
         raise _encrypted()
-    if not tail.endswith(wire.MAGIC) or len(tail) < 12:
+    if not tail.endswith(wire.MAGIC) or len(tail) < _FRAME_SIZE:
         raise damaged("it is truncated or of another format" if tail else "it is empty, 0 bytes")
     size = int.from_bytes(tail[-8:-4], "little")
-    if size > min(file_size - 12, MAX_FOOTER_SIZE):
+    if size > min(file_size - _FRAME_SIZE, MAX_FOOTER_SIZE):
         raise damaged(f"its footer claims {size:,} bytes")
     return size
 
@@ -161,9 +175,11 @@ def parse_schema(raw: bytes) -> FileSchema:
     elements = []
     for _ in range(decoder.readListBegin()[1]):
         start = decoder.position
-        elements.append(element := decoder.take(wire.SchemaElement))
-        if element.logical == wire.NO_LOGICAL_TYPE:
-            element.logical, element.opaque = None, _logical_type(raw[start : decoder.position])
+        element = decoder.take(wire.SchemaElement)
+        if element.logical == wire.NO_LOGICAL_TYPE:  # it has one that wire.py does not declare
+            element.logical = None
+            element.opaque = _logical_type(raw[start : decoder.position])
+        elements.append(element)
     stored = schema.stored_tree(elements)
     if _levels(stored) > MAX_LEVELS:
         raise RefusedError(

@@ -8,9 +8,8 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
 
+from msgspec import Struct
 from msgspec.structs import astuple
 from thrift.Thrift import TException
 
@@ -34,8 +33,11 @@ _LONGEST_HEADER = 17 << 10
 _PLACE_FIELDS = len(wire.ChunkPlace.__struct_fields__)
 
 
-@dataclass(frozen=True)
-class Excerpt:
+# A column chunk and its bytes.
+StoredChunk = tuple[wire.ChunkPlace, bytes | memoryview]
+
+
+class Excerpt(Struct, frozen=True):
     """A row group with its bytes, which begin at `start` in its file."""
 
     group: wire.GroupOutline
@@ -46,7 +48,8 @@ class Excerpt:
 def extent(chunks: Iterable[wire.ChunkPlace | None], file_size: int) -> tuple[int, int]:
     """The range of a file that holds these chunks."""
     extents = [chunk.extent for chunk in chunks if chunk] or [(0, 0)]
-    start, end = min(extents)[0], max(end for _, end in extents)
+    start = min(extents)[0]
+    end = max(chunk_end for _, chunk_end in extents)
     if not 0 <= start <= end <= file_size:
         raise damaged("a column chunk lies outside the file")
     return start, min(end + _OVERRUN, file_size)
@@ -57,45 +60,71 @@ def swells(excerpt: Excerpt) -> bool:
 
     Strings that are coded by their common prefixes can swell to any size.
     """
-    values = strings = 0
-    for chunk in filter(None, (column.meta for column in excerpt.group.columns)):
-        values += chunk.num_values
+    chunks = [column.meta for column in excerpt.group.columns if column.meta]
+    values = sum(chunk.num_values for chunk in chunks)
+    added_bytes = 0
+    for chunk in chunks:
         if chunk.type == wire.Physical.BYTE_ARRAY and chunk.uncompressed_size > _LONG_STRING:
-            start = chunk.start - excerpt.start
-            with suppress(TException, EOFError, ValueError, TypeError, OverflowError):
-                head = bytes(excerpt.data[start : start + min(chunk.size, _LONGEST_HEADER)])
-                page = wire.Decoder(head).take(wire.PageHeader)
-                data = page.data or page.data_v2
-                if data and data.encoding == wire.DELTA_BYTE_ARRAY:
-                    strings += chunk.num_values * page.uncompressed_size
-                if page.dictionary and (entries := page.dictionary.num_values) > 0:
-                    strings += (chunk.num_values - entries) * page.uncompressed_size // entries
-    return strings > _LONG_STRING * values
+            added_bytes += _added_by_decoding(chunk, excerpt)
+    return added_bytes > _LONG_STRING * values
+
+
+def _added_by_decoding(chunk: wire.ChunkPlace, excerpt: Excerpt) -> int:
+    """The bytes by which a chunk's strings may grow, going by its first page."""
+    start = chunk.start - excerpt.start
+    head = bytes(excerpt.data[start : start + min(chunk.size, _LONGEST_HEADER)])
+    try:
+        page = wire.Decoder(head).take(wire.PageHeader)
+    except (TException, EOFError, ValueError, TypeError, OverflowError):
+        return 0  # pyarrow will report the damage
+    data = page.data or page.data_v2
+    if data and data.encoding == wire.DELTA_BYTE_ARRAY:
+        return chunk.num_values * page.uncompressed_size
+    entries = page.dictionary.num_values if page.dictionary else 0
+    if entries > 0:
+        return (chunk.num_values - entries) * page.uncompressed_size // entries
+    return 0
 
 
 def join(excerpts: Sequence[Excerpt], schema: FileSchema, writer: bytes) -> tuple[bytes, Footer]:
-    """The bytes and footer of a file that has these row groups, whose offsets are used up."""
+    """The bytes and footer of a file that has these row groups, whose offsets it changes."""
     position = len(wire.MAGIC)
     for excerpt in excerpts:
         shift = position - excerpt.start
         for column in excerpt.group.columns:
-            if chunk := column.meta:
-                chunk.shift(shift)
+            if column.meta:
+                column.meta.shift(shift)
         position += len(excerpt.data)
-    outline = wire.FileOutline(created_by=writer, row_groups=[each.group for each in excerpts])
+    groups = [excerpt.group for excerpt in excerpts]
+    outline = wire.FileOutline(created_by=writer, row_groups=groups)
     data = b"".join([wire.MAGIC, *(excerpt.data for excerpt in excerpts)])
     return data, Footer(schema, encode_after_schema(outline))
 
 
-def stack(chunks: Iterable[tuple[wire.ChunkPlace, int]], leaf: Node) -> Footer:
-    """The footer of one flat column that has each chunk, moved some way, as a row group."""
-    groups = []
-    for chunk, distance in chunks:
-        moved = wire.ChunkOutline(*astuple(chunk)[:_PLACE_FIELDS])
-        moved.shift(distance)
-        groups.append(wire.GroupOutline([wire.ColumnOutline(moved)], chunk.num_values))
+def stack(chunks: Iterable[StoredChunk], leaf: Node) -> tuple[bytes, Footer]:
+    """The bytes and footer of a file whose one flat column has the values of all these chunks.
+
+    A chunk can have only one dictionary and one codec. Otherwise it just continues the one before.
+    """
+    blocks: list[bytes | memoryview] = [wire.MAGIC]
+    position = wire.FIRST_CHUNK
+    stacked: list[wire.ChunkOutline] = []
+    for chunk, data in chunks:
+        last = stacked[-1] if stacked else None
+        has_dictionary = chunk.dictionary_offset or (last and last.dictionary_offset)
+        if last and last.codec == chunk.codec and not has_dictionary:
+            last.num_values += chunk.num_values
+            last.uncompressed_size += chunk.uncompressed_size
+            last.size += chunk.size
+        else:
+            moved = wire.ChunkOutline(*astuple(chunk)[:_PLACE_FIELDS])
+            moved.move_to(position)
+            stacked.append(moved)
+        blocks.append(data)
+        position += len(data)
+    groups = [wire.GroupOutline([wire.ColumnOutline(chunk)], chunk.num_values) for chunk in stacked]
     outline = wire.FileOutline(created_by=CREATED_BY, row_groups=groups)
-    return Footer(_schema_of(leaf), encode_after_schema(outline))
+    return b"".join(blocks), Footer(_schema_of(leaf), encode_after_schema(outline))
 
 
 @functools.lru_cache(maxsize=64)

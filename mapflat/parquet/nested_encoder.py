@@ -20,31 +20,34 @@ def encode_field(
     encoder: Encoder,
     cells: Cells,
     field: Node,
-    cuts: Sequence[int] = (),
+    lengths: Sequence[int] = (),
     categories: Sequence[bytes] = (),
 ) -> list[Chunk]:
     """A chunk for each leaf of a top-level field, flat or not.
 
-    With several `cuts`, those of one run of that many rows after another. The dictionary
-    of a column of strings starts with its `categories`.
+    With several `lengths`, the rows are cut into runs of those lengths, and each run's chunks
+    follow those of the run before. A column of strings starts its dictionary with `categories`.
     """
     if categories and field.scalar.physical == wire.Physical.BYTE_ARRAY:
-        return [encoder.encode_listed(run, field, categories) for run in _cut(cells, field, cuts)]
+        return [
+            encoder.encode_listed(run, field, categories) for run in _cut(cells, field, lengths)
+        ]
     if field.kind == "leaf":
-        cut = len(cuts) > 1
-        return encoder.encode_cut(cells, field, cuts) if cut else [encoder.encode(cells, field)]
+        if len(lengths) > 1:
+            return encoder.encode_cut(cells, field, lengths)
+        return [encoder.encode(cells, field)]
     values = vec.spread(cells.values, field, cells.present)
-    if len(cuts) < 2:
+    if len(lengths) < 2:
         return _encode_nested(values, field, encoder.compression)
-    edges = itertools.pairwise(itertools.accumulate(cuts, initial=0))
+    edges = itertools.pairwise(itertools.accumulate(lengths, initial=0))
     runs = (vec.sliced(values, field, start, end) for start, end in edges)
     return [chunk for run in runs for chunk in _encode_nested(run, field, encoder.compression)]
 
 
-def _cut(cells: Cells, field: Node, cuts: Sequence[int]) -> Iterator[Cells]:
+def _cut(cells: Cells, field: Node, lengths: Sequence[int]) -> Iterator[Cells]:
     row = 0
     value = 0
-    for rows in cuts or (cells.rows,):
+    for rows in lengths or (cells.rows,):
         present = None if cells.present is None else cells.present[row : row + rows]
         count = rows if present is None else int(present.sum())
         yield Cells(present, vec.sliced(cells.values, field, value, value + count))

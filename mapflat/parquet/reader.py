@@ -44,32 +44,39 @@ def decoding() -> Iterator[None]:
         raise damaged(error) from None
 
 
-def _physical(stored: Stored, name: str, *, wrapper: bool = False) -> list[wire.SchemaElement]:
+def _physical(stored: Stored, name: str, *, is_wrapper: bool = False) -> list[wire.SchemaElement]:
+    """The schema elements of a field as pyarrow is shown it: with no annotation but LIST."""
     source = stored.element
     head = wire.SchemaElement(repetition=source.repetition or wire.REQUIRED, name=name)
     if stored.is_leaf:
-        int96 = source.type == Physical.INT96
-        head.type = int(Physical.FIXED_LEN_BYTE_ARRAY) if int96 else source.type
-        head.type_length = 12 if int96 else source.type_length
+        head.type = source.type
+        head.type_length = source.type_length
+        if source.type == Physical.INT96:
+            head.type = int(Physical.FIXED_LEN_BYTE_ARRAY)
+            head.type_length = 12
         return [head]
     head.num_children = len(stored.children)
-    if wrapper or not stored.container:
-        named = ((child, WRAPPED if wrapper else str(n)) for n, child in enumerate(stored.children))
-        return [head, *(element for pair in named for element in _physical(*pair))]
+    if is_wrapper or not stored.container:
+        elements = [head]
+        for number, child in enumerate(stored.children):
+            elements += _physical(child, WRAPPED if is_wrapper else str(number))
+        return elements
     middle = stored.children[0]
     wraps = stored.container == "list" and stored.wraps_element
     if stored.repeated or any(child.repeated for child in middle.children):
-        return [head, *_physical(middle, WRAPPED, wrapper=wraps)]
+        return [head, *_physical(middle, WRAPPED, is_wrapper=wraps)]
     # The usual shapes decode faster as lists. The name says whether the element is the group.
     head.converted_type = _LIST
-    return [head, *_physical(middle, "list" if wraps else "array", wrapper=wraps)]
+    return [head, *_physical(middle, "list" if wraps else "array", is_wrapper=wraps)]
 
 
 @functools.lru_cache(maxsize=16)
 def _physical_prefix(schema: FileSchema) -> bytes:
     columns = schema.stored.children
-    elements = [element for n, c in enumerate(columns) for element in _physical(c, str(n))]
-    return encode_schema([wire.SchemaElement(name="schema", num_children=len(columns)), *elements])
+    elements = [wire.SchemaElement(name="schema", num_children=len(columns))]
+    for number, column in enumerate(columns):
+        elements += _physical(column, str(number))
+    return encode_schema(elements)
 
 
 class PageReader:
@@ -168,5 +175,6 @@ def is_dictionary_coded(chunk: wire.ColumnMetaData) -> bool:
         return False
     if chunk.pages is None:
         return any(encoding in coded for encoding in chunk.encodings)
-    pages = (p for p in chunk.pages if p.page_type != wire.DICTIONARY_PAGE)
-    return sum(p.count if p.encoding in coded else -p.count for p in pages) > 0
+    data_pages = [pages for pages in chunk.pages if pages.page_type != wire.DICTIONARY_PAGE]
+    coded_count = sum(pages.count for pages in data_pages if pages.encoding in coded)
+    return 2 * coded_count > sum(pages.count for pages in data_pages)

@@ -23,7 +23,7 @@ from mapflat.parquet.schema import Node
 from mapflat.parquet.types import Scalar
 from mapflat.parquet.vector import Array, SparseCells, Vector
 
-StoredChunk = tuple[wire.ColumnMetaData, memoryview]
+_Chunk = tuple[wire.ColumnMetaData, memoryview]
 
 
 class _Column:
@@ -41,19 +41,17 @@ class _Column:
     def decode(self, scalar: Scalar, dictionary_page: bytes = b"") -> Vector:
         if not self.count:
             return vec.nulls(Node("", scalar=scalar), 0)
-        data = b"".join([wire.MAGIC, dictionary_page, *self._blocks])
-        size = len(data) - wire.FIRST_CHUNK
-        chunk = wire.ChunkPlace(
-            int(scalar.physical), wire.UNCOMPRESSED, self.count, size, size, wire.FIRST_CHUNK
-        )
-        footer = stack([(chunk, 0)], Node("", scalar=scalar, required=True))
-        array = vec.unchunked(PageReader(data, footer).read_all([0]).column(0))
+        data = b"".join([dictionary_page, *self._blocks])
+        size = len(data)
+        chunk = wire.ChunkPlace(int(scalar.physical), wire.UNCOMPRESSED, self.count, size, size)
+        stacked = stack([(chunk, data)], Node("", scalar=scalar, required=True))
+        array = vec.unchunked(PageReader(*stacked).read_all([0]).column(0))
         if len(array) != self.count:
             raise damaged("a page has fewer values than its levels say")
         return raw_leaf(array, scalar)
 
 
-def read_sparse(chunks: Sequence[StoredChunk], scalar: Scalar, rows: int) -> SparseCells:
+def read_sparse(chunks: Sequence[_Chunk], scalar: Scalar, rows: int) -> SparseCells:
     """The values of optional flat chunks of one codec, of which all or none have a dictionary."""
     plain_values = _Column()  # those of the dictionaries, if the chunks have them
     codes = _Column()
@@ -85,7 +83,7 @@ def read_sparse(chunks: Sequence[StoredChunk], scalar: Scalar, rows: int) -> Spa
     return SparseCells(leaf, np.concatenate(row_numbers), counts)
 
 
-def _pages_of(chunks: Sequence[StoredChunk]) -> Iterator[list[tuple[wire.PageHeader, memoryview]]]:
+def _pages_of(chunks: Sequence[_Chunk]) -> Iterator[list[tuple[wire.PageHeader, memoryview]]]:
     """For each chunk, the header and the uncompressed bytes of each page."""
     decoder = wire.Decoder(b"".join([data for _, data in chunks]))
     headers: list[list[wire.PageHeader]] = []

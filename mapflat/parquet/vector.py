@@ -60,11 +60,17 @@ class Vector(Struct, frozen=True, eq=False, gc=False):
 
     def strings(self) -> pa.LargeBinaryArray:
         """A leaf's byte strings, with an arbitrary one in the place of each null."""
-        data, pool = self.data, self.pool
-        in_a_row = self.length > 64 and data[-1] - data[0] == self.length - 1
-        if pool is not None and in_a_row and (data[1:] > data[:-1]).all() and data[-1] < len(pool):
-            return pool.slice(data[0], self.length)
-        return take_strings(pool, data)
+        assert self.pool is not None
+        if _count_up_by_one(self.data) and self.data[-1] < len(self.pool):
+            return self.pool.slice(self.data[0], self.length)
+        return take_strings(self.pool, self.data)
+
+
+def _count_up_by_one(positions: Array) -> bool:
+    """Whether many positions follow one another. Few are quicker taken than looked at."""
+    if len(positions) <= 64 or positions[-1] - positions[0] != len(positions) - 1:
+        return False
+    return bool((positions[1:] > positions[:-1]).all())
 
 
 class SparseCells(Struct, frozen=True, eq=False, gc=False):
@@ -91,7 +97,10 @@ def pooled(strings: pa.Array, valid: Mask | None = None) -> Vector:
 
 
 def both(a: Mask | None, b: Mask | None) -> Mask | None:
-    return b if a is None else a if b is None else a & b
+    """Where both are true. None stands for all true."""
+    if a is None:
+        return b
+    return a if b is None else a & b
 
 
 def offsets_of(lengths: Array) -> Array:
@@ -115,8 +124,9 @@ def ranks(offsets: Array) -> Array:
 def items_at(offsets: Array, containers: Array) -> tuple[Array, Array]:
     """The offsets of some containers when taken in this order, and the positions of their items."""
     starts = offsets.take(containers)
-    own = offsets_of(lengths := offsets[1:].take(containers) - starts)
-    return own, np.repeat(starts - own[:-1], lengths) + np.arange(own[-1])
+    lengths = offsets[1:].take(containers) - starts
+    new_offsets = offsets_of(lengths)
+    return new_offsets, np.repeat(starts - new_offsets[:-1], lengths) + np.arange(new_offsets[-1])
 
 
 def gather(table: Array, positions: Array, *, trusted: bool = True) -> Array:
@@ -128,9 +138,10 @@ def gather(table: Array, positions: Array, *, trusted: bool = True) -> Array:
 
 def is_periodic(data: Array, period: int) -> bool:
     """Whether the values repeat, bit for bit, after each `period` of them."""
-    raw, step = np.ascontiguousarray(data).view(np.uint8), period * data.itemsize
-    # Most irregular data shows it in its first rows.
-    return all((part[step:] == part[:-step]).all() for part in (raw[: 8 * step], raw))
+    raw = np.ascontiguousarray(data).view(np.uint8)
+    step = period * data.itemsize
+    # Arrow compares buffers with memcmp, which needs no temporary and stops at a difference.
+    return pa.py_buffer(raw[step:]).equals(pa.py_buffer(raw[:-step]))
 
 
 def words(data: Array) -> Array:
@@ -212,7 +223,8 @@ def string_parts(strings: pa.Array) -> tuple[Array, Array]:
         return np.zeros(1, np.int64), np.zeros(0, np.uint8)
     _, offsets_buffer, content = strings.buffers()
     offsets = np.frombuffer(offsets_buffer, np.int64, len(strings) + 1, strings.offset * 8)
-    start, end = int(offsets[0]), int(offsets[-1])
+    start = int(offsets[0])
+    end = int(offsets[-1])
     data = np.frombuffer(content or b"", np.uint8, end - start, start)
     return offsets - start if start else offsets, data
 
@@ -259,7 +271,8 @@ def take(vector: Vector, node: Node, positions: Array) -> Vector:
     if node.kind == "leaf":
         return vector.with_data(vector.data.take(positions), valid)
     if node.kind == "struct":
-        data, inner = NOTHING, [positions] * len(node.children)
+        data = NOTHING
+        inner = [positions] * len(node.children)
     elif node.kind == "union":
         data = vector.data.take(positions)
         inner = [
@@ -278,16 +291,18 @@ def sliced(vector: Vector, node: Node, start: int, end: int) -> Vector:
     """Elements `start` to `end`, without a copy of any leaf."""
     end = min(end, vector.length)
     valid = None if vector.valid is None else vector.valid[start:end]
-    data, first, last = vector.data[start:end], start, end
+    data = vector.data[start:end]
+    child_ranges = [(start, end)] * len(node.children)
     if node.kind in ("list", "map"):
-        first, last = int(vector.data[start]), int(vector.data[end])
-        data = vector.data[start : end + 1] - first
-    ranges = [(first, last)] * len(node.children)
-    for tag, child in enumerate(vector.children if node.kind == "union" else ()):
-        before = int(np.count_nonzero(vector.data[:start] == tag)) if child.length else 0
-        ranges[tag] = before, before + int(np.count_nonzero(data == tag))
-    below = zip(vector.children, node.children, ranges, strict=True)
-    children = tuple(sliced(v, n, *own) for v, n, own in below)
+        first_item = int(vector.data[start])
+        data = vector.data[start : end + 1] - first_item
+        child_ranges = [(first_item, int(vector.data[end]))] * len(node.children)
+    elif node.kind == "union":
+        for tag, child in enumerate(vector.children):
+            before = int(np.count_nonzero(vector.data[:start] == tag)) if child.length else 0
+            child_ranges[tag] = before, before + int(np.count_nonzero(data == tag))
+    below = zip(vector.children, node.children, child_ranges, strict=True)
+    children = tuple(sliced(child, field, *bounds) for child, field, bounds in below)
     return replace(vector, length=end - start, valid=valid, data=data, children=children)
 
 
@@ -348,8 +363,9 @@ def spread(vector: Vector, node: Node, present: Mask | None) -> Vector:
         return Vector(len(valid), valid, NOTHING, tuple(spread(v, n, present) for v, n in pairs))
     if node.kind in ("list", "map"):
         return Vector(len(valid), valid, vector.data.take(offsets_of(present)), vector.children)
-    data = np.full(len(valid), -1, np.int8) if node.kind == "union" else None
-    data = np.zeros(len(valid), vector.data.dtype) if data is None else data
+    data = np.zeros(len(valid), vector.data.dtype)
+    if node.kind == "union":
+        data = np.full(len(valid), -1, np.int8)
     data[present] = vector.data
     return replace(vector, length=len(valid), valid=valid, data=data)
 
@@ -374,8 +390,11 @@ def concat(vectors: Sequence[Vector], node: Node) -> Vector:
 
 def _concat_strings(vectors: Sequence[Vector], valid: Mask | None) -> Vector:
     pools: list[Any] = [vector.pool for vector in vectors]
+    are_distinct = all(vector.distinct for vector in vectors)
+    if are_distinct and all(pool.equals(pools[0]) for pool in pools[1:]):  # as keys often are
+        return vectors[0].with_data(np.concatenate([vector.data for vector in vectors]), valid)
     whole = pooled(pa.concat_arrays(pools))
-    if all(vector.distinct for vector in vectors):
+    if are_distinct:
         whole = deduplicated(whole)
     starts = offsets_of(np.array([len(pool) for pool in pools]))
     # The first pool's values keep their positions.

@@ -121,6 +121,8 @@ class PageCount(Wire):
 
 
 class ChunkPlace(Wire):
+    """The fields of a chunk's metadata that say where it is and how to decode it."""
+
     type: Annotated[int, 1] = 0
     codec: Annotated[int, 4] = 0
     num_values: Annotated[int, 5, I64] = 0
@@ -132,8 +134,10 @@ class ChunkPlace(Wire):
     @property
     def start(self) -> int:
         # Some writers store 0 for a page that is not there.
-        dictionary, data = self.dictionary_offset, self.data_offset
-        return dictionary if dictionary and (dictionary < data or not data) else data
+        dictionary = self.dictionary_offset
+        if dictionary and (dictionary < self.data_offset or not self.data_offset):
+            return dictionary
+        return self.data_offset
 
     @property
     def extent(self) -> tuple[int, int]:
@@ -200,7 +204,8 @@ class FileMetaData(FileHead):
     row_groups: Annotated[list[RowGroup], 4] = []
 
 
-# An outline decodes three times as fast. Its constants let it be encoded as a whole footer.
+# An outline is a footer without paths, encodings and statistics, which decodes three times as
+# fast. Its constants stand in for the required fields, so that it can be encoded as a whole footer.
 
 
 class ChunkOutline(ChunkPlace):
@@ -326,9 +331,11 @@ class Decoder(TCompactProtocol):  # type: ignore[misc]
     def seek_field(self, number: int, kind: int) -> bool:
         """Enter the structure that starts here and stop at the value of one of its fields."""
         self.readStructBegin()
-        while (field := self.readFieldBegin())[1] != TType.STOP:
-            if field[2] == number:
-                return bool(field[1] == kind)
-            self.skip(field[1])
+        while True:
+            _, field_kind, field_number = self.readFieldBegin()
+            if field_kind == TType.STOP:
+                return False
+            if field_number == number:
+                return bool(field_kind == kind)
+            self.skip(field_kind)
             self.readFieldEnd()
-        return False

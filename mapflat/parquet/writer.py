@@ -31,9 +31,9 @@ class FileWriter:
 
     def _write(self, blocks: list[bytes | memoryview]) -> None:
         size = sum(map(len, blocks))
-        blocks = blocks if size > _WORTH_A_CALL * len(blocks) else [b"".join(blocks)]
-        if self._hashing:
-            self._hashing.join()
+        if size <= _WORTH_A_CALL * len(blocks):
+            blocks = [b"".join(blocks)]
+        self._wait_for_hash()
         if size < _WORTH_A_THREAD:
             self._digest(blocks)
         else:  # a file is written by one worker, often while the others have nothing to do
@@ -43,14 +43,20 @@ class FileWriter:
             self._out.write(block)
         self.size += size
 
+    def _wait_for_hash(self) -> None:
+        if self._hashing:
+            self._hashing.join()
+
     def _digest(self, blocks: list[bytes | memoryview]) -> None:
         for block in blocks:
             self._hash.update(block)
 
     def add_row_group(self, rows: int, chunks: Iterable[Placed]) -> None:
         """Chunks lie in schema order: Spark places a row group by its first chunk and its size."""
-        group = wire.RowGroup([], 0, rows, start := self.size)
-        blocks, end = [], start
+        start = self.size
+        group = wire.RowGroup(num_rows=rows, file_offset=start)
+        blocks = []
+        end = start
         for given, data, name in chunks:
             meta = replace(given, path=[name, *given.path])
             meta.shift(end - wire.FIRST_CHUNK)
@@ -68,5 +74,5 @@ class FileWriter:
     def finish(self, schema: OutputSchema, keys: Mapping[bytes, bytes]) -> str:
         """Write the footer, and give the file's SHA-256."""
         self._write([schema.footer(self._groups, keys)])
-        self._write([])  # waits for the hash
+        self._wait_for_hash()
         return self._hash.hexdigest()

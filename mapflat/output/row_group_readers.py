@@ -1,8 +1,7 @@
-"""Decoding the columns of flat files' row groups, each column once and a few at a time."""
+"""Decoding the columns of flat files' row groups with pyarrow: each once, and a few at a time."""
 
 from __future__ import annotations
 
-import itertools
 from collections import deque
 from collections.abc import Callable, Sequence
 
@@ -12,7 +11,7 @@ from mapflat.errors import damaged
 from mapflat.output.flat_file import FlatFile
 from mapflat.parquet import vector as vec
 from mapflat.parquet import wire
-from mapflat.parquet.join import extent, stack
+from mapflat.parquet.join import StoredChunk, extent, stack
 from mapflat.parquet.reader import PageReader
 from mapflat.parquet.schema import Node
 from mapflat.parquet.types import Scalar
@@ -21,14 +20,16 @@ from mapflat.parquet.types import Scalar
 _DECODED_AT_ONCE = 4 << 20
 _FETCHED_AT_ONCE = 64 << 20
 # The same for small chunks, by a bound that their real size is nearly always far below.
-_STACKED_AT_ONCE, _SPARE = 64 << 20, 128
+_STACKED_AT_ONCE = 64 << 20
+_MOST_BYTES_PER_CELL = 128
+_BYTE_STRINGS = (wire.Physical.BYTE_ARRAY, wire.Physical.FIXED_LEN_BYTE_ARRAY)
 
 
 def _end_to_end(arrays: list[pa.Array]) -> pa.Array:
-    return pa.concat_arrays(arrays) if arrays[1:] else arrays[0]
+    return arrays[0] if len(arrays) == 1 else pa.concat_arrays(arrays)
 
 
-class LargeGroup:
+class LargeGroupReader:
     """Decodes ahead of the column that is asked for, since columns are asked for in order."""
 
     def __init__(self, file: FlatFile, group: int, wanted: Sequence[str]) -> None:
@@ -54,23 +55,23 @@ class LargeGroup:
         return vec.unchunked(column)
 
     def _next_leaves(
-        self, size: Callable[[wire.ColumnMetaData], int], most: int
+        self, size_of: Callable[[wire.ColumnMetaData], int], enough: int
     ) -> tuple[int, list[int]]:
-        """How many of the waiting columns make up about `most` bytes, and their leaves."""
-        count, total, leaves = 0, 0, list[int]()
+        """How many of the waiting columns make up `enough` bytes, and their leaves."""
+        columns = 0
+        size = 0
+        leaves: list[int] = []
         for name in self._waiting:
-            count += 1
+            columns += 1
             for leaf in self._leaves[name]:
                 leaves.append(leaf)
-                total += size(self._chunks[leaf])
-            if total >= most:
+                size += size_of(self._chunks[leaf])
+            if size >= enough:
                 break
-        return count, leaves
+        return columns, leaves
 
     def _decode_more(self) -> None:
-        count, leaves = self._next_leaves(
-            lambda c: c.uncompressed_size + 4 * c.num_values, _DECODED_AT_ONCE
-        )
+        count, leaves = self._next_leaves(_decoded_size, _DECODED_AT_ONCE)
         if count > self._fetched:
             self._fetched, ahead = self._next_leaves(lambda chunk: chunk.size, _FETCHED_AT_ONCE)
             self._file.reader.prefetch(self._chunks[leaf] for leaf in ahead)
@@ -79,77 +80,84 @@ class LargeGroup:
             self._decoded[self._waiting.popleft()] = column
 
 
-class SmallGroups:
+def _decoded_size(chunk: wire.ColumnMetaData) -> int:
+    return chunk.uncompressed_size + 4 * chunk.num_values
+
+
+class SmallGroupsReader:
     """One row group of each of several files with one schema, as one run of rows.
 
     pyarrow takes several times longer to set up a column than to decode a small chunk. So the
-    chunks of flat columns of one type are shown to it as the row groups of a single column.
-    `names` has those of the wanted columns that can be read so.
+    chunks of flat columns of one type are shown to it as a single column. `names` has those of the
+    wanted columns that can be read so.
     """
 
     def __init__(self, files: Sequence[FlatFile], group: int, wanted: Sequence[str]) -> None:
         schema = files[0].footer.schema
         groups = [file.meta.row_groups[group] for file in files]
-        self._rows = [each.num_rows for each in groups]
-        self._height = sum(self._rows)
+        self._rows_by_file = [row_group.num_rows for row_group in groups]
+        self._rows = sum(self._rows_by_file)
         self._fields = schema.columns
-        by_leaf = list(zip(*(each.chunks for each in groups), strict=True))
-        self._chunks: dict[str, tuple[wire.ColumnMetaData, ...]] = {}
+        by_leaf = list(zip(*(row_group.chunks for row_group in groups), strict=True))
+        self._chunks: dict[str, tuple[wire.ColumnMetaData, ...]] = {}  # one for each file
         self._waiting: dict[tuple[Scalar, bool], deque[tuple[str, int]]] = {}
         for name in wanted:
+            field = self._fields[name]
             chunks = by_leaf[schema.leaves[name].start]
-            if (
-                self._fields[name].kind == "leaf"
-                and (size := self._most(chunks)) <= _STACKED_AT_ONCE
-            ):
+            size = self._most_decoded_size(chunks)
+            if field.kind == "leaf" and size <= _STACKED_AT_ONCE:
                 self._chunks[name] = chunks
-                self._waiting.setdefault(self._kind(name), deque()).append((name, size))
+                alike = self._waiting.setdefault((field.scalar, field.required), deque())
+                alike.append((name, size))
         self.names = frozenset(self._chunks)
         self._decoded: dict[str, pa.Array] = {}
 
-        def fetch(n: int) -> tuple[int, bytes]:
-            start, end = extent((chunks[n] for chunks in self._chunks.values()), files[n].size)
-            return start, files[n].read(start, end)
+        def fetch(number: int) -> tuple[int, memoryview]:
+            file = files[number]
+            start, end = extent((chunks[number] for chunks in self._chunks.values()), file.size)
+            return start, memoryview(file.read(start, end))
 
-        fetched = list(files[0].location.concurrently(fetch, range(len(files))))
-        places = itertools.accumulate((len(data) for _, data in fetched), initial=len(wire.MAGIC))
-        self._moves = [place - start for (start, _), place in zip(fetched, places, strict=False)]
-        self._data = b"".join([wire.MAGIC, *(data for _, data in fetched)])
+        # For each file, where its bytes start in it, and those bytes.
+        self._fetched = list(files[0].location.concurrently(fetch, range(len(files))))
 
-    def _most(self, chunks: Sequence[wire.ColumnMetaData]) -> int:
-        """A bound on a column's decoded size. A dictionary's longest string may be in every row."""
-        if chunks[0].type not in (wire.Physical.BYTE_ARRAY, wire.Physical.FIXED_LEN_BYTE_ARRAY):
-            return _SPARE * self._height
-        sizes = (c.uncompressed_size * (c.num_values if c.dictionary_offset else 1) for c in chunks)
-        return _SPARE * self._height + sum(sizes)
-
-    def _kind(self, name: str) -> tuple[Scalar, bool]:
-        return (field := self._fields[name]).scalar, field.required
+    def _most_decoded_size(self, chunks: Sequence[wire.ColumnMetaData]) -> int:
+        size = _MOST_BYTES_PER_CELL * self._rows
+        if chunks[0].type in _BYTE_STRINGS:
+            for chunk in chunks:
+                # A dictionary's longest string may be in every row.
+                repeats = chunk.num_values if chunk.dictionary_offset else 1
+                size += repeats * chunk.uncompressed_size
+        return size
 
     def read(self, *names: str) -> pa.Array:
         """Columns of one type, end to end."""
         for name in names:
             while name not in self._decoded:
-                self._decode_more(*self._kind(name))
+                self._decode_more(self._fields[name])
         return _end_to_end(list(map(self._decoded.pop, names)))
 
-    def _decode_more(self, scalar: Scalar, required: bool) -> None:
-        waiting, names, total = self._waiting[scalar, required], list[str](), 0
+    def _decode_more(self, like: Node) -> None:
+        waiting = self._waiting[like.scalar, like.required]
+        names: list[str] = []
+        total = 0
         while not names or (waiting and total < _STACKED_AT_ONCE):
             name, size = waiting.popleft()
-            if [chunk.num_values for chunk in self._chunks[name]] != self._rows:
+            if [chunk.num_values for chunk in self._chunks[name]] != self._rows_by_file:
                 raise damaged(f"column {name!r} does not have the rows of its row group")
             names.append(name)
             total += size
         # Not in the order of encoding, or two chunks that were cut apart at the wrong row would
         # make up for each other.
         names.reverse()
-        moved = (pair for n in names for pair in zip(self._chunks[n], self._moves, strict=True))
-        footer = stack(moved, Node("", scalar=scalar, required=required))
-        array = vec.unchunked(PageReader(self._data, footer).read_all([0]).column(0))
-        if len(array) != len(names) * self._height:
-            raise damaged(
-                f"a column from {names[-1]!r} to {names[0]!r} has other rows than it says"
-            )
-        for n, name in enumerate(names):
-            self._decoded[name] = array.slice(n * self._height, self._height)
+        stored: list[StoredChunk] = []
+        for name in names:
+            for chunk, (fetched_from, data) in zip(self._chunks[name], self._fetched, strict=True):
+                start = (chunk.dictionary_offset or chunk.data_offset) - fetched_from
+                stored.append((chunk, data[start : start + chunk.size]))
+        stacked = stack(stored, Node("", scalar=like.scalar, required=like.required))
+        array = vec.unchunked(PageReader(*stacked).read_all([0]).column(0))
+        if len(array) != len(names) * self._rows:
+            which = f"from {names[-1]!r} to {names[0]!r}"
+            raise damaged(f"a column {which} has other rows than it says")
+        for number, name in enumerate(names):
+            self._decoded[name] = array.slice(number * self._rows, self._rows)
