@@ -1,4 +1,7 @@
-"""Writing the report: one HTML page on a whole lake, for those who review its migration."""
+"""Writing the report: one HTML page on a whole lake, for those who review its migration.
+
+It writes that one file, and replaces nothing but an earlier report.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +13,7 @@ from mapflat.ledger.records import DatasetState, now
 from mapflat.ledger.safety import Safety
 from mapflat.operations.status import LABELS, DatasetStatus, lake_status
 from mapflat.report import page
-from mapflat.report.content import Content, DatasetView, version_view
+from mapflat.report.content import DatasetView, ReportContent, version_view
 from mapflat.report.history import histories
 from mapflat.report.lineage import lineage_of
 from mapflat.report.some import first_few
@@ -40,12 +43,10 @@ def write_report(workspace: Workspace, out: Location | None = None) -> Location:
     out = out or store.dest / f"{STATE_FOLDER}/report.html"
     states: dict[str, DatasetState] = {}
     lake = lake_status(workspace, on_state=lambda state: states.update({state.name: state}))
-    outputs = {dataset.name for dataset in lake.datasets} | {
-        name + file.suffix
-        for name, state in states.items()
-        if state.current
-        for file in state.current.files
-    }
+    outputs = {dataset.name for dataset in lake.datasets}
+    for name, state in states.items():
+        if state.current:
+            outputs.update(name + file.suffix for file in state.current.files)
     _require_free(workspace, outputs, out)
     history = histories(store, [dataset.name for dataset in lake.datasets])
     published = (states[dataset.name] for dataset in lake.datasets if dataset.name in states)
@@ -65,7 +66,7 @@ def write_report(workspace: Workspace, out: Location | None = None) -> Location:
         )
         for dataset in lake.datasets
     ]
-    content = Content(
+    content = ReportContent(
         source=workspace.source.url,
         dest=store.dest.url,
         select=workspace.select,
@@ -87,15 +88,19 @@ def _safety(dataset: DatasetStatus) -> Safety:
 
 
 def _require_free(workspace: Workspace, outputs: set[str], out: Location) -> None:
-    """The page goes neither into the source nor among data, and replaces only another report."""
-    store, source, advice = workspace.store, workspace.source, "Name another file with --out."
+    """Refuse a place in the source or among data, and any file that is not a report."""
+    dest = workspace.store.dest
+    advice = "Name another file with --out."
     if out.is_folder():
         raise UsageError(f"{out.url} is a folder", "Name a file, such as report.html.")
-    if source.holds(out) and not (source.holds(store.dest) and store.dest.holds(out)):
+    is_in_dest_within_source = workspace.source.holds(dest) and dest.holds(out)
+    if workspace.source.holds(out) and not is_in_dest_within_source:
         raise UsageError(f"{out.url} is inside SOURCE, which is never written to", advice)
-    if store.dest.holds(out):
-        path = out.identity.removeprefix(store.dest.identity).lstrip("/")
-        if folder := next((each for each in outputs if path.startswith(f"{each}/")), None):
-            raise UsageError(f"{out.url} is inside the output of {folder}", advice)
-    if (entry := out.stat()) and entry.size and out.read(0, len(page.OPENING)) != page.OPENING:
+    if dest.holds(out):
+        path = out.identity.removeprefix(dest.identity).lstrip("/")
+        for folder in outputs:
+            if path.startswith(f"{folder}/"):
+                raise UsageError(f"{out.url} is inside the output of {folder}", advice)
+    entry = out.stat()
+    if entry and entry.size and out.read(0, len(page.OPENING)) != page.OPENING:
         raise UsageError(f"{out.url} exists, and is not a mapflat report", advice)

@@ -13,7 +13,7 @@ from mapflat.report.some import Some, first_few
 from mapflat.sources.snapshot import Skipped
 
 
-class FileView(Struct, frozen=True):
+class PublishedFileView(Struct, frozen=True):
     path: str
     size: int
     rows: int
@@ -27,7 +27,7 @@ class VersionView(Struct, frozen=True):
     checks: tuple[Check, ...]
     figures: Figures
     notes: tuple[str, ...]
-    files: Some[FileView]
+    files: Some[PublishedFileView]
 
 
 class DatasetView(Struct, frozen=True):
@@ -42,7 +42,7 @@ class DatasetView(Struct, frozen=True):
     history: History
 
 
-class Content(Struct, frozen=True):
+class ReportContent(Struct, frozen=True):
     source: str
     dest: str
     select: tuple[str, ...]
@@ -57,9 +57,13 @@ class Content(Struct, frozen=True):
 
 
 def version_view(state: DatasetState | None) -> VersionView | None:
-    if not state or not (version := state.current):
+    if not state or not state.current:
         return None
-    files = [FileView(f.within_dest(state.name), f.size, f.rows, f.sha256) for f in version.files]
+    version = state.current
+    files = [
+        PublishedFileView(f.within_dest(state.name), f.size, f.rows, f.sha256)
+        for f in version.files
+    ]
     return VersionView(
         id=version.id,
         created=version.created,

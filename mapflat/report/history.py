@@ -36,7 +36,7 @@ class _ShownFields(Struct, frozen=True, kw_only=True):
     figures: Figures = Figures()
 
 
-class Event(Struct, frozen=True):
+class HistoryEvent(Struct, frozen=True):
     """An audit entry as the page shows it."""
 
     time: datetime
@@ -53,38 +53,40 @@ class Event(Struct, frozen=True):
     settings: dict[str, Any]  # those that are not the default
 
 
-class Unreadable(Struct, frozen=True):
+class UnreadableEvent(Struct, frozen=True):
     """An audit entry that is damaged, or was written by a later release."""
 
     problem: str
 
 
-History = Some[Event | Unreadable]
+History = Some[HistoryEvent | UnreadableEvent]
 
 
 def histories(store: Store, datasets: Sequence[str]) -> dict[str, History]:
     """The history of each of these datasets, the latest entry first."""
     files_by_key = store.audit_files_by_key()
     files = {dataset: files_by_key.get(key_of(dataset), []) for dataset in datasets}
-    latest = [(name, file) for name, own in files.items() for file in reversed(own[-MOST_SHOWN:])]
+    latest: list[tuple[str, Location]] = []
+    for dataset, oldest_first in files.items():
+        latest += [(dataset, file) for file in reversed(oldest_first[-MOST_SHOWN:])]
     events = store.root.concurrently(_read, [file for _, file in latest])
-    shown: dict[str, list[Event | Unreadable]] = {dataset: [] for dataset in datasets}
+    shown: dict[str, list[HistoryEvent | UnreadableEvent]] = {dataset: [] for dataset in datasets}
     for (dataset, _), event in zip(latest, events, strict=True):
         shown[dataset].append(event)
     return {dataset: Some(shown[dataset], len(files[dataset])) for dataset in datasets}
 
 
-def _read(file: Location) -> Event | Unreadable:
+def _read(file: Location) -> HistoryEvent | UnreadableEvent:
     try:
         entry = read_record(file, _ShownFields)
     except RefusedError as error:
-        return Unreadable(explain(error))
-    return _event(entry) if entry else Unreadable(f"{file.url}: the record is empty.")
+        return UnreadableEvent(explain(error))
+    return _event(entry) if entry else UnreadableEvent(f"{file.url}: the record is empty.")
 
 
-def _event(entry: _ShownFields) -> Event:
+def _event(entry: _ShownFields) -> HistoryEvent:
     changes = msgspec.structs.asdict(entry.schema_changes)
-    return Event(
+    return HistoryEvent(
         time=entry.time,
         outcome=entry.outcome,
         message=entry.message,

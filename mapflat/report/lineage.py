@@ -24,7 +24,7 @@ _CATCH_ALL_ROLES = ("other", "json", "kept")
 _DROPPED = "None: a rule dropped it"
 
 
-class Columns(Struct, frozen=True):
+class FolderColumns(Struct, frozen=True):
     """The columns of one output folder, in the order of its files.
 
     After the main folder's come the things that have no column. Their type is "", and their name
@@ -34,24 +34,24 @@ class Columns(Struct, frozen=True):
     sources: tuple[str, ...]
     names: tuple[str, ...]
     types: tuple[str, ...]
-    # The places of those that may stand for any key below a path, each with that path.
+    # The indexes of those that may stand for any key below a path, each with that path.
     catch_alls: tuple[tuple[int, str], ...]
 
 
-class Folder(Struct, frozen=True):
+class LineageFolder(Struct, frozen=True):
     dataset: str
     suffix: str
-    columns: int  # a place in `Lineage.columns`
+    columns: int  # an index into `Lineage.columns`
 
 
 class Lineage(Struct, frozen=True):
-    folders: list[Folder]
+    folders: list[LineageFolder]
     # A lake often has one schema for each of many years or regions. It is listed once.
-    columns: list[Columns]
+    columns: list[FolderColumns]
     unreadable: dict[str, str]  # why, by dataset
 
 
-class _Row(Struct, frozen=True, gc=False):
+class _LineageRow(Struct, frozen=True, gc=False):
     source: str
     name: str
     type: str = ""
@@ -61,7 +61,7 @@ class _Row(Struct, frozen=True, gc=False):
 def lineage_of(store: Store, config: Config, versions: Mapping[str, Version]) -> Lineage:
     """The lineage of these published versions, which are given by dataset."""
 
-    def read(dataset: str) -> dict[str, Columns] | str:
+    def read(dataset: str) -> dict[str, FolderColumns] | str:
         try:
             flat = FlatDataset(store.output(dataset))
             main = flat.first_file().column_map
@@ -70,32 +70,34 @@ def lineage_of(store: Store, config: Config, versions: Mapping[str, Version]) ->
             if main.dropped:
                 settings = config.settings(dataset)
                 rows[MAIN_FOLDER] += _dropped_rows(main, versions[dataset], settings)
-            return {suffix: _columns(own) for suffix, own in rows.items()}
+            return {suffix: _columns(in_folder) for suffix, in_folder in rows.items()}
         except (MapflatError, OSError) as error:
             return explain(error)
 
-    folders: list[Folder] = []
-    places: dict[Columns, int] = {}
+    folders: list[LineageFolder] = []
+    indexes: dict[FolderColumns, int] = {}
     unreadable: dict[str, str] = {}
     for dataset, result in zip(versions, store.dest.concurrently(read, versions), strict=True):
         if isinstance(result, str):
             unreadable[dataset] = result
         else:
             for suffix, columns in result.items():
-                folders.append(Folder(dataset, suffix, places.setdefault(columns, len(places))))
-    return Lineage(folders, list(places), unreadable)
+                folders.append(
+                    LineageFolder(dataset, suffix, indexes.setdefault(columns, len(indexes)))
+                )
+    return Lineage(folders, list(indexes), unreadable)
 
 
-def _columns(rows: list[_Row]) -> Columns:
-    return Columns(
+def _columns(rows: list[_LineageRow]) -> FolderColumns:
+    return FolderColumns(
         sources=tuple(row.source for row in rows),
         names=tuple(row.name for row in rows),
         types=tuple(row.type for row in rows),
-        catch_alls=tuple((place, row.catches) for place, row in enumerate(rows) if row.catches),
+        catch_alls=tuple((index, row.catches) for index, row in enumerate(rows) if row.catches),
     )
 
 
-def _column_rows(file: FlatFile) -> Iterator[_Row]:
+def _column_rows(file: FlatFile) -> Iterator[_LineageRow]:
     table = file.column_map.table
     types = {field.name: str(field) for field in file.fields}
     child_tables = set(file.column_map.folders.values()) if table.name == MAIN_TABLE else set()
@@ -107,15 +109,19 @@ def _column_rows(file: FlatFile) -> Iterator[_Row]:
 
     for column in table.columns:
         catches = table.path_text(column.path) if column.role in _CATCH_ALL_ROLES else ""
-        yield _Row(source(column), column.name, types.get(column.name, "missing"), catches)
+        yield _LineageRow(source(column), column.name, types.get(column.name, "missing"), catches)
 
 
-def _partition_rows(column_map: ColumnMap) -> Iterator[_Row]:
+def _partition_rows(column_map: ColumnMap) -> Iterator[_LineageRow]:
     for key in column_map.partition_keys:
-        yield _Row(f"{key}, a partition key", f"None: it stays in the folder names, as {key}=")
+        yield _LineageRow(
+            f"{key}, a partition key", f"None: it stays in the folder names, as {key}="
+        )
 
 
-def _dropped_rows(column_map: ColumnMap, version: Version, configured: Settings) -> Iterator[_Row]:
+def _dropped_rows(
+    column_map: ColumnMap, version: Version, configured: Settings
+) -> Iterator[_LineageRow]:
     """The dropped columns, and the dropped keys as far as the rules name them."""
     settings = configured
     if version.settings is not None:  # format 1 did not record them
@@ -123,11 +129,11 @@ def _dropped_rows(column_map: ColumnMap, version: Version, configured: Settings)
     for dropped in column_map.dropped:
         column = dropped.removeprefix("keys of ")
         if column == dropped:
-            yield _Row(column, _DROPPED, catches=column)
+            yield _LineageRow(column, _DROPPED, catches=column)
             continue
         rule = settings.rule(column)
         for pattern in rule.exclude_keys:
             path = f"{column}[{json.dumps(pattern, ensure_ascii=False)}]"
-            yield _Row(path, _DROPPED, catches=column if "*" in pattern else "")
+            yield _LineageRow(path, _DROPPED, catches=column if "*" in pattern else "")
         if rule.include_keys is not None or not rule.exclude_keys:
-            yield _Row(f"{column}, keys that a rule did not keep", _DROPPED, catches=column)
+            yield _LineageRow(f"{column}, keys that a rule did not keep", _DROPPED, catches=column)

@@ -11,7 +11,7 @@ from string import Template
 
 import msgspec
 
-from mapflat.report.content import Content
+from mapflat.report.content import ReportContent
 from mapflat.report.lineage import Lineage
 
 # How every report begins, which tells it from a file that must not be replaced.
@@ -31,7 +31,7 @@ _SCRIPTS = (
 )
 
 
-def render(content: Content, lineage: Lineage) -> bytes:
+def render(content: ReportContent, lineage: Lineage) -> bytes:
     style, script = _read("report.css"), "\n".join(map(_read, _SCRIPTS))
     # The browser itself then holds the page to this one script, and off the network.
     policy = f"default-src 'none'; style-src {_hash(style)}; script-src {_hash(script)}"
@@ -53,7 +53,7 @@ def _hash(text: str) -> str:
     return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
 
 
-def _packed(data: Content | Lineage) -> str:
+def _packed(data: ReportContent | Lineage) -> str:
     """Gzipped JSON in base64. It is small, and no name in it can be taken for markup."""
     # Unlike msgspec's, this encoder takes file names that are not UTF-8.
     text = json.dumps(msgspec.to_builtins(data), separators=(",", ":"))

@@ -27,6 +27,8 @@ class Nesting(Struct, frozen=True):
 
 
 class Target(Struct, frozen=True, kw_only=True):
+    """A system that loads the output: its limits, its types and how it spells SQL."""
+
     name: str
 
     # The limits of one table. None is no limit.

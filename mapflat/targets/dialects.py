@@ -30,6 +30,8 @@ class JsonFunctions(Struct, frozen=True, kw_only=True):
 
 
 class Dialect(Struct, frozen=True, kw_only=True):
+    """One engine's SQL for building arrays, maps and structs."""
+
     # The quoting and the type names of queries.
     target: Target
     # Whether nested columns are JSON documents, for want of nested types.

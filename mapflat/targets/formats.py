@@ -59,6 +59,7 @@ def rules_for(settings: Settings) -> Target | None:
 
 @functools.cache
 def _combined(target_name: str | None, table_format: Format | None) -> Target | None:
+    """A target that takes only what both the named one and the table format take."""
     target = target_named(target_name)
     table = TABLE_FORMATS[table_format]
     if not target:

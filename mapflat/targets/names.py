@@ -31,11 +31,15 @@ def fit_name(target: Target, name: str, suffix: str = "") -> str:
         name = name.lower()
     if re.match(target.reserved, name, re.IGNORECASE):
         name = f"c_{name}"
-    limit, whole = target.name_length, name + suffix
+    limit = target.name_length
     in_bytes = target.name_unit == "bytes"
-    if limit is None or len(whole.encode() if in_bytes else whole) <= limit:
+    whole = name + suffix
+    length = len(whole.encode()) if in_bytes else len(whole)
+    if limit is None or length <= limit:
         return whole
-    # A digest of what is cut keeps long names apart, whichever other columns there are.
+    # A hash of the full name keeps long names apart, whichever other columns there are.
     end = f"_{hashlib.sha256(name.encode()).hexdigest()[:6]}{suffix}"
-    room = limit - len(end)
-    return (name.encode()[:room].decode(errors="ignore") if in_bytes else name[:room]) + end
+    kept = limit - len(end)
+    if in_bytes:
+        return name.encode()[:kept].decode(errors="ignore") + end
+    return name[:kept] + end

@@ -13,17 +13,21 @@ _PARTITIONS_AT_ONCE = 100  # the most that Glue takes in one request
 
 
 def literal(target: Target, text: str) -> str:
-    if target.backslash == "plain" or (target.backslash == "prefixed" and "\\" not in text):
+    """`text` as a string constant in the target's dialect."""
+    needs_prefix = target.backslash == "prefixed" and "\\" in text
+    if target.backslash != "escaped" and not needs_prefix:
         return "'" + text.replace("'", "''") + "'"
     # Where names are in backticks, two strings side by side are not one with a quote in it.
-    text = text.replace("\\", "\\\\").replace("'", "\\'" if target.quote == "`" else "''")
+    escaped_quote = "\\'" if target.quote == "`" else "''"
+    text = text.replace("\\", "\\\\").replace("'", escaped_quote)
     if target.in_place:  # Spark and Hive replace ${...} even inside quotes
         text = text.replace("${", "\\u0024{")
-    return f"{'E' * (target.backslash == 'prefixed')}'{text}'"
+    return f"E'{text}'" if needs_prefix else f"'{text}'"
 
 
 def _comment(target: Target, text: str) -> str:
-    text, limit = printable(text), target.comment_length
+    text = printable(text)
+    limit = target.comment_length
     if limit and len(text.encode()) > limit:
         text = text.encode()[: limit - 3].decode(errors="ignore") + "..."
     return literal(target, text)
@@ -56,7 +60,7 @@ def create_table(
         f"{_partition_key(target, key.name)} {sql_type(target, key)}" for key in partition_keys
     )
     filled = {
-        "partitions": keys and f"PARTITIONED BY ({keys})",
+        "partitions": f"PARTITIONED BY ({keys})" if keys else "",
         "location": literal(target, location),
     }
     clauses = filter(None, (clause.format_map(filled) for clause in target.in_place))

@@ -34,12 +34,15 @@ def sql_type(target: Target, node: Node) -> str | None:
     if node.annotation:
         return target.types.get(str(node))
     inner = [sql_type(target, child) for child in node.children]
-    if not (nesting := target.nesting) or None in inner:
+    nesting = target.nesting
+    if not nesting or None in inner:
         return None
     if any(may_be_rounded(target, child.scalar) for child in node.children):
         return None
+    if node.kind == "list":
+        return nesting.list.format(*inner)
     if node.kind != "struct":
-        return (nesting.list if node.kind == "list" else nesting.map).format(*inner)
+        return nesting.map.format(*inner)
     names = [child.name for child in node.children]
     # Fields are not renamed, so their names must be safe as they are.
     if len(set(map(str.casefold, names))) < len(names) or not all(map(is_safe_name, names)):
@@ -54,19 +57,20 @@ def may_be_rounded(target: Target, scalar: Scalar) -> bool:
 
 
 def is_safe_name(name: str) -> bool:
-    """Spark and Hive replace `${...}` even inside quotes."""
+    """Whether quotes keep the name as it is. Spark and Hive replace `${...}` even inside them."""
     return bool(name) and name.isprintable() and "${" not in name
 
 
 def stored_type(target: Target, scalar: Scalar) -> Scalar | None:
     """The nearest type that the target reads and that holds all of `scalar`, if there is one."""
-    found: Scalar | None = scalar
-    while found and not scalar_sql(target, found):
-        found = _fallback(found)
-    return found
+    candidate: Scalar | None = scalar
+    while candidate and not scalar_sql(target, candidate):
+        candidate = _fallback(candidate)
+    return candidate
 
 
 def _fallback(scalar: Scalar) -> Scalar | None:
+    """The next type to try: one that holds every value of this one."""
     match scalar.kind:
         case "int" | "uint":
             return types.integer(2 * scalar.bits) if scalar.bits < 64 else types.decimal(20, 0)
@@ -82,16 +86,17 @@ def _fallback(scalar: Scalar) -> Scalar | None:
     return types.scalar_of(wire.SchemaElement(int(scalar.physical), scalar.length))
 
 
-def is_text_of(own: Scalar, stored: Scalar) -> bool:
+def is_text_of(source: Scalar, stored: Scalar) -> bool:
     """Whether the values are written out: a decimal in digits, anything else in hex."""
-    return stored == types.STRING and own.kind not in types.TEXT_KINDS
+    return stored == types.STRING and source.kind not in types.TEXT_KINDS
 
 
-def explain_type(own: Scalar, stored: Scalar) -> str:
+def explain_type(source: Scalar, stored: Scalar) -> str:
     """What a column's values mean, where it is not stored under its own type."""
-    if own.unit and not stored.unit:
-        start = "midnight" if own.kind == "time" else f"1970-01-01{' UTC' * own.utc}"
-        return f"{own} as {_UNITS[own.unit]} since {start}"
-    if is_text_of(own, stored):
-        return f"{own} as {'text' if own.kind == 'decimal' else 'hex'}"
-    return f"{own} as {stored}"
+    if source.unit and not stored.unit:
+        epoch = "1970-01-01 UTC" if source.utc else "1970-01-01"
+        start = "midnight" if source.kind == "time" else epoch
+        return f"{source} as {_UNITS[source.unit]} since {start}"
+    if is_text_of(source, stored):
+        return f"{source} as {'text' if source.kind == 'decimal' else 'hex'}"
+    return f"{source} as {stored}"

@@ -25,17 +25,21 @@ _FIXED = {
     "INTERVAL": (16, 8),
     "UUID": (16, 1),
 }
-# A longer value moves out of the row when the row needs the room; one this short never does.
-_VARIABLE = (24, 4)
+# A longer value moves out of the row when the row needs the space; one this short never does.
+_LONGEST_INLINE = 24
+_VARIABLE = (_LONGEST_INLINE, 4)
 
 
 class Width(NamedTuple):
+    """What some columns take of each of a target's limits."""
+
     columns: int = 0
     row_bytes: int = 0  # the most that the values can take, whatever they are
     statement_bytes: int = 0
 
     def plus(self, target: Target, field: Node, comment: str) -> Width:
-        row, statement = self.row_bytes, self.statement_bytes
+        row = self.row_bytes
+        statement = self.statement_bytes
         if target.row_bytes:
             size, alignment = _in_tuple(target, field.scalar)
             row = _aligned(row, alignment) + size
@@ -63,9 +67,11 @@ def _aligned(offset: int, alignment: int) -> int:
 
 
 def _in_tuple(target: Target, scalar: Scalar) -> tuple[int, int]:
+    """A value's greatest size in a PostgreSQL tuple, and its alignment."""
     if scalar.kind == "decimal":
         # Three bytes of header, and two for each four digits on either side of the point.
         groups = math.ceil((scalar.precision - scalar.scale) / 4) + math.ceil(scalar.scale / 4)
-        if (size := 3 + 2 * groups) < _VARIABLE[0]:
+        size = 3 + 2 * groups
+        if size < _LONGEST_INLINE:
             return size, 1
     return _FIXED.get(target.types.get(str(scalar), ""), _VARIABLE)

@@ -1,15 +1,23 @@
-"""SQL for a flat lake or one of its datasets: tables, views, changes and loading."""
+"""SQL for a flat lake or one of its datasets: tables, views, changes and loading. It only reads."""
 
 from __future__ import annotations
 
 import os
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from mapflat.config import Config, ConfigLike, as_config, with_setting
 from mapflat.errors import MapflatError, UsageError
 from mapflat.flatten.partition_values import partition_field
-from mapflat.operations.ddl.changes import Changes, History, altered_tables
-from mapflat.operations.ddl.folders import Folder, Names, require_fit, table_for, without_extension
+from mapflat.operations.ddl.changes import ChangeHistory, ColumnChanges, altered_tables
+from mapflat.operations.ddl.folders import (
+    SqlFolder,
+    SqlNames,
+    require_fit,
+    table_for,
+    without_extension,
+)
 from mapflat.operations.ddl.places import url_for
 from mapflat.operations.ddl.records import TableDdl
 from mapflat.operations.ddl.tables import new_table, require_partition_types
@@ -26,7 +34,8 @@ from mapflat.workspace import Select, globs_of, is_selected, nothing_selected, o
 
 __all__ = ["TableDdl", "ddl"]
 
-_FLAT = "_flat"
+# Where a view takes a dataset's name, its flat columns get this ending.
+_FLAT_ENDING = "_flat"
 
 
 def ddl(
@@ -67,17 +76,21 @@ def ddl(
     history = None
     if since:
         lake = place if is_lake else _lake_of(place, chosen[0])
-        history = History(open_store(lake, config), since)
+        history = ChangeHistory(open_store(lake, config), since)
 
-    stems = {chosen[0]: table} if table else {name: without_extension(name) for name in places}
-    writer = _Writer(system, config, schema, stems, views=views, load=load, history=history)
+    stems = {name: without_extension(name) for name in places}
+    if table:
+        stems = {chosen[0]: table}
+    writer = _DdlWriter(system, config, schema, stems, views=views, load=load, history=history)
     url = url_for(system, dataset, place)
     tables: list[TableDdl] = []
     for name in chosen:
         try:
             tables += writer.write(name, places[name], f"{url}/{name}" if is_lake else url)
         except MapflatError as error:
-            raise (error.at(name) if is_lake else error) from None
+            if is_lake:
+                raise error.at(name) from None
+            raise
     return tables
 
 
@@ -108,7 +121,8 @@ def _one_target(config: Config, datasets: list[str], *, views: bool) -> Target:
     advice = f"Give --target, one of {', '.join(DIALECTS if views else TARGETS)}."
     if len(names) > 1:
         raise UsageError("the datasets have different targets", advice)
-    if not (target := target_named(names.pop())):
+    target = target_named(names.pop())
+    if not target:
         raise UsageError("no target is set", advice)
     if views and target.name not in DIALECTS:
         raise UsageError(f"there are no views for {target.name}", advice)
@@ -116,24 +130,26 @@ def _one_target(config: Config, datasets: list[str], *, views: bool) -> Target:
 
 
 @dataclass
-class _Writer:
+class _DdlWriter:
+    """Writes each dataset's statements, under names that no two tables or views share."""
+
     target: Target
     config: Config
     schema: str | None
     stems: dict[str, str]  # by dataset, the name that its table or view asks for
     views: bool
     load: bool
-    history: History | None
+    history: ChangeHistory | None
 
     def __post_init__(self) -> None:
-        self._names = Names()
+        self._names = SqlNames()
         # Every dataset of the lake is named first, so that no name depends on the selection.
         # Where two ask for one name, it goes to the one that has it without any change.
         datasets = sorted(self.stems, key=lambda name: as_word(self.stems[name]) != name)
-        self._own = {name: self._claim(self.stems[name]) for name in datasets}
+        self._name_of = {name: self._claim(self.stems[name]) for name in datasets}
 
-    def _claim(self, wish: str) -> tuple[str, ...]:
-        name = self._names.claim(self.target, wish)
+    def _claim(self, wanted: str) -> tuple[str, ...]:
+        name = self._names.claim(self.target, wanted)
         return (self.schema, name) if self.schema else (name,)
 
     def write(self, dataset: str, place: Location, url: str) -> list[TableDdl]:
@@ -146,20 +162,22 @@ class _Writer:
             flat = [flat_view(dialect, folder, folders) for folder in folders]
         else:
             flat = self._tables(folders, changes)
-        view = nested_view(dialect, self._own[dataset], folders)
+        view = nested_view(dialect, self._name_of[dataset], folders)
         if changes and changes.retyped and dialect.views_pin_types:
-            drop = f"DROP VIEW IF EXISTS {qualified(dialect.target, self._own[dataset])}"
-            flat.insert(0, TableDdl(view.name, view.location, 0, (drop,), (), "view"))
+            drop = f"DROP VIEW IF EXISTS {qualified(dialect.target, self._name_of[dataset])}"
+            flat.insert(0, replace(view, columns=0, statements=(drop,), notes=(), warnings=()))
         return [*flat, view]
 
-    def _folders(self, dataset: str, flat: FlatDataset, url: str) -> list[Folder]:
+    def _folders(self, dataset: str, flat: FlatDataset, url: str) -> list[SqlFolder]:
         settings = self.config.settings(dataset)
         keys = tuple(partition_field(key, settings) for key in flat.column_map.partition_keys)
         folders = []
         for suffix in flat.column_map.folders:
-            ending = _FLAT + suffix if self.views else suffix
-            folder = Folder(
-                name=self._claim(self.stems[dataset] + ending) if ending else self._own[dataset],
+            ending = _FLAT_ENDING + suffix if self.views else suffix
+            folder = SqlFolder(
+                name=self._claim(self.stems[dataset] + ending)
+                if ending
+                else self._name_of[dataset],
                 is_main=not suffix,
                 place=flat.folder(suffix),
                 url=url + suffix,
@@ -170,7 +188,7 @@ class _Writer:
             folders.append(folder)
         return folders
 
-    def _tables(self, folders: list[Folder], changes: Changes | None) -> list[TableDdl]:
+    def _tables(self, folders: list[SqlFolder], changes: ColumnChanges | None) -> list[TableDdl]:
         require_fit(self.target, folders)
         if changes and not changes.is_new:
             return altered_tables(self.target, folders, changes)

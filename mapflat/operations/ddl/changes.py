@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from mapflat.errors import RefusedError, UsageError
 from mapflat.ledger.records import AuditEntry
 from mapflat.ledger.store import Store
-from mapflat.operations.ddl.folders import Folder
+from mapflat.operations.ddl.folders import SqlFolder
 from mapflat.operations.ddl.records import TableDdl
 from mapflat.operations.ddl.tables import attachment, creation, described, new_table, origin_notes
 from mapflat.targets.catalog import Target
@@ -19,7 +19,7 @@ from mapflat.targets.sql import add_columns, qualified
 from mapflat.targets.types import quoted, sql_type
 
 
-class Changes(Struct, frozen=True, kw_only=True):
+class ColumnChanges(Struct, frozen=True, kw_only=True):
     """What happened to a dataset's columns. The audit trail names them without their tables."""
 
     is_new: bool
@@ -31,7 +31,7 @@ class Changes(Struct, frozen=True, kw_only=True):
     lost_columns: bool
 
 
-class History:
+class ChangeHistory:
     """A lake's published versions, before and after one moment."""
 
     def __init__(self, store: Store, since: str) -> None:
@@ -43,20 +43,29 @@ class History:
             if entry.time > moment:
                 self._later.setdefault(entry.dataset, []).append(entry)
 
-    def changes(self, dataset: str) -> Changes:
+    def changes(self, dataset: str) -> ColumnChanges:
         entries = self._later.get(dataset, [])
-        steps = [entry.schema_changes for entry in entries]
+        schema_changes = [entry.schema_changes for entry in entries]
         was_rolled_back = any(entry.outcome == "rolled_back" for entry in entries)
-        versions = filter(None, [self._earlier.get(dataset), *entries])
-        return Changes(
+        settings = {entry.inputs.settings for entry in entries}
+        if dataset in self._earlier:
+            settings.add(self._earlier[dataset].inputs.settings)
+        added: Counter[str] = Counter()
+        retyped: set[str] = set()
+        redefined: set[str] = set()
+        for change in schema_changes:
+            added.update(change.added)
+            # Each is recorded as "NAME: OLD to NEW".
+            retyped.update(text.rpartition(": ")[0] for text in change.retyped)
+            redefined.update(change.redefined)
+        return ColumnChanges(
             is_new=dataset not in self._earlier,
             has_new_version=bool(entries),
-            has_new_settings=len({entry.inputs.settings for entry in versions}) > 1,
-            added=Counter(name for step in steps for name in step.added),
-            # Each is recorded as "NAME: OLD to NEW".
-            retyped=frozenset(text.rpartition(": ")[0] for step in steps for text in step.retyped),
-            redefined=frozenset(name for step in steps for name in step.redefined),
-            lost_columns=was_rolled_back or any(step.removed for step in steps),
+            has_new_settings=len(settings) > 1,
+            added=added,
+            retyped=frozenset(retyped),
+            redefined=frozenset(redefined),
+            lost_columns=was_rolled_back or any(change.removed for change in schema_changes),
         )
 
 
@@ -75,13 +84,18 @@ def _moment(entries: list[AuditEntry], since: str) -> datetime:
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
-def altered_tables(target: Target, folders: list[Folder], changes: Changes) -> list[TableDdl]:
+def altered_tables(
+    target: Target, folders: list[SqlFolder], changes: ColumnChanges
+) -> list[TableDdl]:
     """The statements for those of a dataset's tables that need any."""
     if not changes.has_new_version:
         return []
     if target.in_place and folders[0].is_table:  # the engine takes the columns from the log
-        new = [each for each in folders if all(c.name in changes.added for c in each.table.columns)]
-        return [new_table(target, folder, folders, load=False) for folder in new]
+        return [
+            new_table(target, folder, folders, load=False)
+            for folder in folders
+            if all(column.name in changes.added for column in folder.table.columns)
+        ]
     obstacle = _obstacle(target, folders, changes)
     if obstacle and not target.in_place:
         raise RefusedError(
@@ -98,16 +112,14 @@ def altered_tables(target: Target, folders: list[Folder], changes: Changes) -> l
         else:
             statements = [*_alterations(target, folder, changes), *attachment(target, folder)]
         if statements:
-            columns = len(folder.table.columns)
-            name = folder.name[-1]
-            tables.append(TableDdl(name, folder.url, columns, tuple(statements), tuple(notes)))
+            tables.append(folder.ddl(statements, notes))
     return tables
 
 
-def _obstacle(target: Target, folders: list[Folder], changes: Changes) -> str | None:
+def _obstacle(target: Target, folders: list[SqlFolder], changes: ColumnChanges) -> str | None:
     """Why adding and widening columns may not be enough."""
     columns = [(folder.table, column) for folder in folders for column in folder.table.columns]
-    holders = Counter(column.name for _, column in columns)
+    tables_with = Counter(column.name for _, column in columns)
     is_split = len({folder.table.name for folder in folders}) < len(folders)
     has_counted_timestamp = any(
         column.stored and table.branch(*column.path).node.scalar.kind == "timestamp"
@@ -122,14 +134,14 @@ def _obstacle(target: Target, folders: list[Folder], changes: Changes) -> str | 
     # A published column stays in its part of a split table, unless it outgrows it.
     if is_split and (changes.retyped or changes.has_new_settings):
         return "columns may have moved between the parts of a split table"
-    if any(holders[name] != count for name, count in changes.added.items()):
+    if any(tables_with[name] != count for name, count in changes.added.items()):
         return "the dataset gained a table"
     if target.rounds_timestamps and has_counted_timestamp:
         return "a timestamp may have gained digits below the millisecond"
     return None
 
 
-def _alterations(target: Target, folder: Folder, changes: Changes) -> list[str]:
+def _alterations(target: Target, folder: SqlFolder, changes: ColumnChanges) -> list[str]:
     new = [column for column in folder.table.columns if column.name in changes.added]
     has_old_column = any(c.path and c.name not in changes.added for c in folder.table.columns)
     if new and not has_old_column and not folder.is_main:

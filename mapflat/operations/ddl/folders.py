@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 import re
+from collections.abc import Sequence
+from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -12,6 +14,7 @@ from mapflat.config.settings import Format
 from mapflat.errors import RefusedError
 from mapflat.flatten.columns import FlatColumn, FlatTable
 from mapflat.flatten.split import excess_of
+from mapflat.operations.ddl.records import TableDdl
 from mapflat.output.flat_dataset import FlatDataset
 from mapflat.output.table_files import read_column
 from mapflat.parquet import types
@@ -23,11 +26,11 @@ from mapflat.targets.catalog import Target
 from mapflat.targets.names import as_word, fit_name
 from mapflat.targets.types import is_safe_name, may_be_rounded, sql_type
 
-_SHOWN = 3
-_GLOB = "*?[]{}\\"
+_PROBLEMS_SHOWN = 3
+_GLOB_CHARACTERS = "*?[]{}\\"
 
 
-class Folder(Struct, frozen=True, kw_only=True, dict=True):
+class SqlFolder(Struct, frozen=True, kw_only=True, dict=True):
     """The files of one table. A dataset has several where it was split or has child tables."""
 
     name: tuple[str, ...]  # with its schema's, if it has one
@@ -36,6 +39,30 @@ class Folder(Struct, frozen=True, kw_only=True, dict=True):
     url: str
     table: FlatTable
     partition_fields: tuple[Node, ...]
+
+    @property
+    def short_name(self) -> str:
+        """Its table's name without the schema's."""
+        return self.name[-1]
+
+    def ddl(
+        self,
+        statements: Sequence[str],
+        notes: Sequence[str],
+        *,
+        kind: Literal["table", "view"] = "table",
+        warnings: Sequence[str] = (),
+    ) -> TableDdl:
+        """The record of these statements for its table or view."""
+        return TableDdl(
+            name=self.short_name,
+            location=self.url,
+            columns=len(self.table.columns),
+            statements=tuple(statements),
+            notes=tuple(notes),
+            kind=kind,
+            warnings=tuple(warnings),
+        )
 
     @property
     def partition_keys(self) -> tuple[str, ...]:
@@ -61,18 +88,19 @@ class Folder(Struct, frozen=True, kw_only=True, dict=True):
         return next(column.name for column in self.table.columns if column.role == "row")
 
 
-class Names:
+class SqlNames:
     """Gives out names for tables and views that fit a target, each one only once."""
 
     def __init__(self) -> None:
         self._taken: set[str] = set()
 
-    def claim(self, target: Target, wish: str) -> str:
-        word = as_word(wish)
+    def claim(self, target: Target, wanted: str) -> str:
+        word = as_word(wanted)
         if target.in_place:  # a Hive metastore takes nothing else
             word = re.sub(r"\W", "_", word, flags=re.ASCII)
-        while (name := fit_name(target, word)).casefold() in self._taken:
+        while fit_name(target, word).casefold() in self._taken:
             word += "_"
+        name = fit_name(target, word)
         self._taken.add(name.casefold())
         return name
 
@@ -113,15 +141,19 @@ def _with_finer_digits(
     return too_fine
 
 
-def require_fit(target: Target, folders: list[Folder]) -> None:
+def require_fit(target: Target, folders: list[SqlFolder]) -> None:
     """Refuse files that the target's tables would not take, or would read wrongly."""
     if target.in_place:
         _require_readable_in_place(target, folders)
     problems = [problem for folder in folders for problem in _misfits(target, folder.table)]
     if problems:
-        more = f"; and {len(problems) - _SHOWN:,} more" if len(problems) > _SHOWN else ""
+        more = (
+            f"; and {len(problems) - _PROBLEMS_SHOWN:,} more"
+            if len(problems) > _PROBLEMS_SHOWN
+            else ""
+        )
         raise RefusedError(
-            f"the files do not fit {target.name}: {'; '.join(problems[:_SHOWN])}{more}",
+            f"the files do not fit {target.name}: {'; '.join(problems[:_PROBLEMS_SHOWN])}{more}",
             f"Migrate the dataset again with --target {target.name}.",
         )
 
@@ -139,13 +171,13 @@ def _misfits(target: Target, table: FlatTable) -> list[str]:
     return problems
 
 
-def _require_readable_in_place(target: Target, folders: list[Folder]) -> None:
+def _require_readable_in_place(target: Target, folders: list[SqlFolder]) -> None:
     for folder in folders:
-        if any(character in folder.url for character in _GLOB):
+        if any(character in folder.url for character in _GLOB_CHARACTERS):
             raise RefusedError(
                 f"{target.name} would take {folder.url} for a pattern, "
                 "and might read other folders",
-                f"Copy the dataset to a path without any of {' '.join(_GLOB)}.",
+                f"Copy the dataset to a path without any of {' '.join(_GLOB_CHARACTERS)}.",
             )
         names = {column.name.casefold() for column in folder.table.columns}
         for key in folder.partition_keys:

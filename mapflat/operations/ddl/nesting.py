@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from mapflat.flatten.columns import Branch
 from mapflat.flatten.keyed import KEYS, ORDER, WHOLE_LIST
 from mapflat.flatten.survey import Role
-from mapflat.operations.ddl.values import Values
+from mapflat.operations.ddl.values import ValueSql
 from mapflat.parquet import types
 from mapflat.parquet.schema import Node
 from mapflat.targets.types import is_safe_name
@@ -24,10 +24,10 @@ def _when(condition: str | None, value: str) -> str:
     return value if condition is None else f"CASE WHEN {condition} THEN {value} END"
 
 
-class Nester:
-    """Writes the expressions for branches, given each flat column's own by its name."""
+class NestingSql:
+    """Writes the SQL for nested values. `columns` has the SQL for each flat column, by name."""
 
-    def __init__(self, values: Values, columns: Mapping[str, str]) -> None:
+    def __init__(self, values: ValueSql, columns: Mapping[str, str]) -> None:
         self._values = values
         self._dialect = values.dialect
         self._columns = columns
@@ -46,19 +46,20 @@ class Nester:
         column = branch.columns.get(role)
         return self._columns[column.name] if column else None
 
-    def _has_value(self, branch: Branch) -> Iterator[str]:
+    def _signs_of_a_value(self, branch: Branch) -> Iterator[str]:
+        """Conditions, of which one holds where there is a value at or below the branch."""
         for role, column in branch.columns.items():
             if role not in ("null", "empty"):
                 yield f"{self._columns[column.name]} IS NOT NULL"
         for child in branch.children:
             if not branch.node.key_field or child.node.name == ORDER:  # every keyed list has that
-                yield from self._has_value(child)
+                yield from self._signs_of_a_value(child)
 
     def _is_not_null(self, branch: Branch) -> str | None:
         if branch.blank == "empty":
             null = self._column(branch, "null")
             return f"{null} IS NULL" if null else None
-        signs = list(self._has_value(branch))
+        signs = list(self._signs_of_a_value(branch))
         if empty := self._column(branch, "empty"):
             signs.append(f"{empty} IS NOT NULL")
         return " OR ".join(signs) or "FALSE"
@@ -72,7 +73,8 @@ class Nester:
         return f"{not_null} OR {null} IS NOT NULL" if null else not_null
 
     def _value_if_not_null(self, branch: Branch) -> str:
-        node, values = branch.node, self._values
+        node = branch.node
+        values = self._values
         if whole := branch.whole:
             column = self._columns[whole.name]
             if whole.role == "json":
@@ -91,12 +93,13 @@ class Nester:
             return self._list(branch)
         return self._map(branch)
 
-    def _spilled(self, branch: Branch, role: Role) -> list[str]:
+    def _in_json(self, branch: Branch, role: Role) -> list[str]:
+        """The array of what a JSON column holds beside the flat columns, if there is one."""
         column = self._column(branch, role)
         return [self._values.parts_from_json(column, branch.node)] if column else []
 
     def _list(self, branch: Branch) -> str:
-        arrays = self._spilled(branch, "other")
+        arrays = self._in_json(branch, "other")
         if branch.children:
             items = self._values.array([self.item(child) for child in branch.children])
             arrays.insert(0, self._dialect.first_items.format(items, self._length(branch)))
@@ -107,28 +110,32 @@ class Nester:
 
     def _length(self, branch: Branch) -> str:
         """How many of a list's items are in columns: one more than the last index present."""
-        cases, least = [], 0
+        cases = []
+        least = 0
         for length, child in reversed(list(enumerate(branch.children, 1))):
-            if (present := self._is_present(child)) is None:
+            present = self._is_present(child)
+            if present is None:
                 least = length
                 break
             cases.append(f"WHEN {present} THEN {length}")
         return f"CASE {' '.join(cases)} ELSE {least} END" if cases else str(least)
 
     def _map(self, branch: Branch) -> str:
-        node, dialect = branch.node, self._dialect
+        node = branch.node
+        dialect = self._dialect
         # Engines give the first value of a key that repeats, and the shadowed ones came first.
-        spilled = [*self._spilled(branch, "shadowed"), *self._spilled(branch, "other")]
+        in_json = [*self._in_json(branch, "shadowed"), *self._in_json(branch, "other")]
         if not branch.children:
             empty = self._values.empty(node)
-            if not spilled:
+            if not in_json:
                 return empty
-            return (
-                f"coalesce({dialect.map_of_repeats.format(self._values.concat(spilled))}, {empty})"
-            )
+            whole_map = dialect.map_of_repeats.format(self._values.concat(in_json))
+            return f"coalesce({whole_map}, {empty})"
+        # A lookup in the result costs by the keys, since no engine pushes it into an expression.
+        # On 300 sparse keys in DuckDB, no other form that is a map saved over a quarter of that.
         entries = self._values.array([self._entry(node, child) for child in branch.children])
-        if spilled or node.key.scalar.kind in _KEYS_THAT_MAY_MEET:
-            return dialect.map_of_repeats.format(self._values.concat([*spilled, entries]))
+        if in_json or node.key.scalar.kind in _KEYS_THAT_MAY_MEET:
+            return dialect.map_of_repeats.format(self._values.concat([*in_json, entries]))
         return self._faster_if_full(branch, dialect.map_of.format(entries))
 
     def _keyed_list(self, branch: Branch) -> str:
@@ -136,7 +143,7 @@ class Nester:
         fields = {child.node.name: child for child in branch.children}
         keyed = fields[KEYS]
         roles: tuple[Role, ...] = ("json", "shadowed", "other")
-        arrays = [array for role in roles for array in self._spilled(keyed, role)]
+        arrays = [array for role in roles for array in self._in_json(keyed, role)]
         if keyed.children:
             arrays.append(values.array([self._entry(keyed.node, key) for key in keyed.children]))
         if arrays:
@@ -157,7 +164,8 @@ class Nester:
 
     def _faster_if_full(self, branch: Branch, general: str) -> str:
         """Cast a struct in the rows that have every key, which spares a check of the keys."""
-        node, template = branch.node, self._dialect.map_of_struct
+        node = branch.node
+        template = self._dialect.map_of_struct
         keys = [str(child.path[-1]) for child in branch.children]
         are_field_names = all(map(is_safe_name, keys)) and len({*map(str.lower, keys)}) == len(keys)
         is_simple = node.key.scalar == types.STRING and node.item.kind == "leaf"
@@ -178,7 +186,8 @@ class Nester:
         return _when(self._is_not_null(branch), self._json_text_if_not_null(branch))
 
     def _json_text_if_not_null(self, branch: Branch) -> str:
-        node, string = branch.node, self._dialect.target.types["string"]
+        node = branch.node
+        string = self._dialect.target.types["string"]
         if branch.whole:
             column = self._columns[branch.whole.name]
             if node.name == "string":
@@ -191,11 +200,10 @@ class Nester:
         if node.kind == "union":
             choices = [*map(self._json_text, branch.children), f"CAST(NULL AS {string})"]
             return f"coalesce({', '.join(choices)})" if branch.children else choices[0]
-        members = [
-            f"substr({spilled}, 2, length({spilled}) - 2)"
-            for role in ("shadowed", "other")
-            if (spilled := self._column(branch, role))
-        ]
+        members = []
+        for column_of_json in (self._column(branch, "shadowed"), self._column(branch, "other")):
+            if column_of_json:  # its members, without the braces
+                members.append(f"substr({column_of_json}, 2, length({column_of_json}) - 2)")
         for child in branch.children:
             key = self._values.text(json.dumps(child.path[-1], ensure_ascii=False) + ":")
             member = f"{key} || coalesce({self._json_text(child)}, 'null')"

@@ -23,5 +23,7 @@ class TableDdl(Struct, frozen=True):
 
     @property
     def sql(self) -> str:
-        notes = (f"-- {printable(note)}\n" for note in (*self.notes, *self.warnings))
-        return "".join([*notes, *(f"{statement};\n" for statement in self.statements)])
+        """The statements as a script, below the notes and warnings as comments."""
+        lines = [f"-- {printable(note)}\n" for note in (*self.notes, *self.warnings)]
+        lines += [f"{statement};\n" for statement in self.statements]
+        return "".join(lines)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from mapflat.operations.ddl.folders import Folder
+from mapflat.operations.ddl.folders import SqlFolder
 from mapflat.operations.ddl.records import TableDdl
 from mapflat.table_logs import open_log
 from mapflat.targets.catalog import Target
@@ -29,14 +29,12 @@ _NO_STATEMENT = (
 )
 
 
-def registration(target: Target, folder: Folder, notes: list[str]) -> TableDdl:
-    """For an engine that reads a table where it lies."""
-    name = folder.name[-1]
-    columns = len(folder.table.columns)
+def registration(target: Target, folder: SqlFolder, notes: list[str]) -> TableDdl:
+    """The statement that makes a table known to an engine that reads it where it lies."""
     template = _REGISTRATIONS[folder.format].get(target.name)
     if not template:
-        warning = _NO_STATEMENT.format(target.name, name)
-        return TableDdl(name, folder.url, columns, (), tuple(notes), warnings=(warning,))
+        warning = _NO_STATEMENT.format(target.name, folder.short_name)
+        return folder.ddl([], notes, warnings=[warning])
     contents = open_log(folder.format, folder.place).contents
     assert contents
     statement = template.format(
@@ -46,9 +44,9 @@ def registration(target: Target, folder: Folder, notes: list[str]) -> TableDdl:
         log_file=literal(target, f"{folder.url}/{contents.log_file}"),
     )
     warnings = (_PINNED,) if "{log_file}" in template else ()
-    return TableDdl(name, folder.url, columns, (statement,), tuple(notes), warnings=warnings)
+    return folder.ddl([statement], notes, warnings=warnings)
 
 
-def scan_of(target: Target, folder: Folder) -> str:
+def scan_of(target: Target, folder: SqlFolder) -> str:
     """DuckDB's function for a table, from its extension of the same name."""
     return f"{folder.format}_scan({literal(target, folder.url)})"

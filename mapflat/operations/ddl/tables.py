@@ -9,7 +9,7 @@ from mapflat.flatten.columns import FlatColumn
 from mapflat.flatten.partition_values import parsed_value, require_typed_folders
 from mapflat.flatten.split import comment_on
 from mapflat.ledger.integrity import data_files
-from mapflat.operations.ddl.folders import Folder
+from mapflat.operations.ddl.folders import SqlFolder
 from mapflat.operations.ddl.places import glob_of, without_wildcards
 from mapflat.operations.ddl.records import TableDdl
 from mapflat.operations.ddl.table_formats import registration
@@ -23,12 +23,13 @@ from mapflat.targets.types import quoted
 from mapflat.text import natural_order
 
 
-def described(folder: Folder, columns: Iterable[FlatColumn]) -> list[tuple[Node, str]]:
+def described(folder: SqlFolder, columns: Iterable[FlatColumn]) -> list[tuple[Node, str]]:
     """Each column's field, with its comment."""
     return [(folder.table.field(column), comment_on(folder.table, column)) for column in columns]
 
 
-def creation(target: Target, folder: Folder) -> list[str]:
+def creation(target: Target, folder: SqlFolder) -> list[str]:
+    """The statements that create a folder's table, with its partitions."""
     columns = described(folder, folder.table.columns)
     statements = create_table(
         target, folder.name, columns, folder.partition_fields, f"{folder.url}/"
@@ -36,7 +37,7 @@ def creation(target: Target, folder: Folder) -> list[str]:
     return [*statements, *attachment(target, folder)]
 
 
-def attachment(target: Target, folder: Folder) -> list[str]:
+def attachment(target: Target, folder: SqlFolder) -> list[str]:
     """The statements that show a table's partitions to an engine that reads them in place."""
     if not (target.in_place and folder.partition_keys):
         return []
@@ -44,11 +45,11 @@ def attachment(target: Target, folder: Folder) -> list[str]:
     return list(add_partitions(target, folder.name, partitions))
 
 
-def _files(folder: Folder) -> list[str]:
+def _files(folder: SqlFolder) -> list[str]:
     return sorted(data_files(folder.place), key=natural_order)
 
 
-def require_partition_types(folder: Folder) -> None:
+def require_partition_types(folder: SqlFolder) -> None:
     """Refuse `partition_types` that the folder's partitions cannot have."""
     if folder.typed_partitions:
         values = (partition_values(partition_of(path)) for path in _files(folder))
@@ -63,7 +64,7 @@ def _partition_literal(target: Target, key: Node, text: str | None) -> str:
     return literal(target, text)
 
 
-def _partitions(target: Target, folder: Folder) -> dict[str, dict[str, str]]:
+def _partitions(target: Target, folder: SqlFolder) -> dict[str, dict[str, str]]:
     """The values of each partition as literals, by its URL."""
     partitions: dict[str, dict[str, str]] = {}
     urls: dict[tuple[str, ...], str] = {}
@@ -77,8 +78,9 @@ def _partitions(target: Target, folder: Folder) -> dict[str, dict[str, str]]:
             key.name: _partition_literal(target, key, spelled.get(key.name))
             for key in folder.partition_fields
         }
-        other = urls.setdefault(tuple(values.values()), url)
-        if other != url or len(spelled) < len(values):
+        has_another_folder = urls.setdefault(tuple(values.values()), url) != url
+        lacks_a_key = len(spelled) < len(values)
+        if has_another_folder or lacks_a_key:
             raise RefusedError(
                 f"{target.name} needs one folder for each partition, which {url} is not",
                 "Migrate with fold_partitions = true.",
@@ -87,13 +89,13 @@ def _partitions(target: Target, folder: Folder) -> dict[str, dict[str, str]]:
     return partitions
 
 
-def loading(target: Target, folder: Folder) -> list[str]:
+def loading(target: Target, folder: SqlFolder) -> list[str]:
     """The statements that copy the files' rows into the table."""
     if not target.load:
         return []
     if folder.is_table:
         return _loading_live_files(target, target.load, folder)
-    fixed = {
+    placeholders = {
         "table": qualified(target, folder.name),
         "columns": ", ".join(quoted(target, column.name) for column in folder.table.columns),
         "folder": literal(target, f"{folder.url}/"),
@@ -101,12 +103,12 @@ def loading(target: Target, folder: Folder) -> list[str]:
         "glob": literal(target, glob_of(folder.url)),
     }
     if "{file}" not in target.load:
-        return [target.load.format(**fixed)]
+        return [target.load.format(**placeholders)]
     files = (literal(target, f"{folder.url}/{path}") for path in _files(folder))
-    return [target.load.format(file=file, **fixed) for file in files]
+    return [target.load.format(file=file, **placeholders) for file in files]
 
 
-def _loading_live_files(target: Target, template: str, folder: Folder) -> list[str]:
+def _loading_live_files(target: Target, template: str, folder: SqlFolder) -> list[str]:
     """A statement for each file that a table's log names, with the columns that the file has."""
     contents = open_log(folder.format, folder.place).contents
     assert contents
@@ -124,19 +126,21 @@ def _loading_live_files(target: Target, template: str, folder: Folder) -> list[s
     return list(folder.place.concurrently(statement, sorted(contents.files, key=natural_order)))
 
 
-def origin_notes(folder: Folder, folders: list[Folder]) -> list[str]:
+def origin_notes(folder: SqlFolder, folders: list[SqlFolder]) -> list[str]:
     """Where a folder's files lie, and how it belongs to the dataset's other `folders`."""
     notes = [f"The files in {folder.url}"]
     first = next(other for other in folders if other.table.name == folder.table.name)
     if first is not folder:
-        notes.append(f"More columns of {first.name[-1]}. Join on {folder.row_number}.")
+        notes.append(f"More columns of {first.short_name}. Join on {folder.row_number}.")
     elif not folder.is_main:
-        main = folders[0].name[-1]
+        main = folders[0].short_name
         notes.append(f"The items of {folder.table.name}, with the row number of {main}.")
     return notes
 
 
-def new_table(target: Target, folder: Folder, folders: list[Folder], *, load: bool) -> TableDdl:
+def new_table(
+    target: Target, folder: SqlFolder, folders: list[SqlFolder], *, load: bool
+) -> TableDdl:
     notes = origin_notes(folder, folders)
     if folder.is_table and target.in_place:
         return registration(target, folder, notes)
@@ -148,6 +152,6 @@ def new_table(target: Target, folder: Folder, folders: list[Folder], *, load: bo
         )
     if load:
         statements += loading(target, folder)
-        notes += filter(None, [target.load_note])
-    columns = len(folder.table.columns)
-    return TableDdl(folder.name[-1], folder.url, columns, tuple(statements), tuple(notes))
+        if target.load_note:
+            notes.append(target.load_note)
+    return folder.ddl(statements, notes)

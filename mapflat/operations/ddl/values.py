@@ -29,7 +29,7 @@ class InexpressibleError(Exception):
     """The dialect cannot give a column its source's values. The message says why."""
 
 
-class Values:
+class ValueSql:
     """Writes expressions in one dialect. `remarks` gathers how they differ from the source."""
 
     def __init__(self, dialect: Dialect) -> None:
@@ -56,7 +56,8 @@ class Values:
             return name
         if name.lower() in taken and not self.dialect.numbers_twin_names:
             raise InexpressibleError(f"the name {name!r} differs from another only in case")
-        shown, number = name, 0
+        shown = name
+        number = 0
         while shown.lower() in taken:
             number += 1
             shown = f"{name}_{number}"
@@ -70,9 +71,11 @@ class Values:
     def has_type(self, leaf: Node) -> bool:
         return scalar_sql(self._target, leaf.scalar) is not None
 
-    def _shown(self, own: Scalar) -> Scalar:
-        if (shown := stored_type(self._target, own)) is None:
-            raise InexpressibleError(f"it has no type for {own}")
+    def _shown(self, scalar: Scalar) -> Scalar:
+        """The type under which the engine shows a leaf."""
+        shown = stored_type(self._target, scalar)
+        if shown is None:
+            raise InexpressibleError(f"it has no type for {scalar}")
         return shown
 
     def _shown_node(self, node: Node) -> Node:
@@ -89,61 +92,64 @@ class Values:
     def type_of(self, node: Node) -> str:
         if self.dialect.nests_as_json and node.kind not in ("leaf", "union"):
             return "JSONB"
-        if (name := sql_type(self._target, self._shown_node(node))) is None:
+        name = sql_type(self._target, self._shown_node(node))
+        if name is None:
             raise InexpressibleError(f"it has no type for {node}")
         return name
 
-    def from_column(self, column: str, own: Scalar, stored: Scalar | None) -> str:
+    def from_column(self, column: str, scalar: Scalar, stored: Scalar | None) -> str:
         """A leaf from a column that may be stored in another type, for the sake of a target."""
         if stored is None or stored.kind == "timestamp":  # a finer unit has the same moments
             return column
-        shown = self._shown(own)
+        shown = self._shown(scalar)
         if stored == shown:
-            if own.unit or is_text_of(own, stored):
-                self.remarks.add(f"shows {explain_type(own, stored)}")
+            if scalar.unit or is_text_of(scalar, stored):
+                self.remarks.add(f"shows {explain_type(scalar, stored)}")
             return column
-        if is_text_of(own, stored):
-            return self.from_text(column, own)
-        if own.unit:
-            return self._from_ticks(column, own)
+        if is_text_of(scalar, stored):
+            return self.from_text(column, scalar)
+        if scalar.unit:
+            return self._from_ticks(column, scalar)
         if shown.kind == "interval":
             raise InexpressibleError("it cannot make an interval from its bytes")
         return f"CAST({column} AS {scalar_sql(self._target, shown)})"
 
-    def _from_ticks(self, ticks: str, own: Scalar) -> str:
-        if (template := self.dialect.from_ticks.get(str(own))) is None:
-            raise InexpressibleError(f"it cannot make {own} from a count")
-        return template.format(ticks, type=scalar_sql(self._target, own))
+    def _from_ticks(self, ticks: str, scalar: Scalar) -> str:
+        template = self.dialect.from_ticks.get(str(scalar))
+        if template is None:
+            raise InexpressibleError(f"it cannot make {scalar} from a count")
+        return template.format(ticks, type=scalar_sql(self._target, scalar))
 
-    def from_text(self, text: str, own: Scalar) -> str:
+    def from_text(self, text: str, scalar: Scalar) -> str:
         """A leaf from the text that stands for it in keys and JSON columns."""
-        shown = self._shown(own)
+        shown = self._shown(scalar)
         name = scalar_sql(self._target, shown)
         if shown.kind in TEXT_KINDS and name == self._target.types["string"]:
             return text
         if shown.kind == "binary":
             return self.dialect.from_hex.format(text)
         if shown.kind == "time":
-            return self._from_ticks(f"CAST({text} AS BIGINT)", own)
+            return self._from_ticks(f"CAST({text} AS BIGINT)", scalar)
         if shown.kind == "timestamp":
             return self.dialect.timestamp_from_text.format(text, type=name)
         if shown.kind == "decimal" and shown.precision == shown.scale:
             return self.dialect.fraction_from_text.format(text, type=name)
-        if own.kind in ("timestamp", "interval"):
-            raise InexpressibleError(f"it cannot read {own} from text")
+        if scalar.kind in ("timestamp", "interval"):
+            raise InexpressibleError(f"it cannot read {scalar} from text")
         return f"CAST({text} AS {name})"
 
-    def key(self, text: str, own: Scalar) -> str:
+    def key(self, text: str, scalar: Scalar) -> str:
         """A map's key from its text in a path."""
         if self.dialect.nests_as_json:
             return self.text(text)
-        return self.from_text(self.text(text), own)
+        return self.from_text(self.text(text), scalar)
 
     def item(self, value: str, node: Node) -> str:
         """A value as a list, map or struct takes it in."""
         if not self.dialect.nests_as_json or node.kind not in ("leaf", "union"):
             return value
-        shown, forms = self._shown(node.scalar), self.dialect.json_forms
+        shown = self._shown(node.scalar)
+        forms = self.dialect.json_forms
         if shown.kind == "interval":
             raise InexpressibleError("it cannot give an interval's bytes")
         if shown.kind == "decimal" and not is_number(node.scalar):
@@ -178,8 +184,9 @@ class Values:
             )
             for name, value in zip(self._field_names(node), fields, strict=True)
         )
-        needs_type = "{type}" in dialect.struct
-        return dialect.struct.format(", ".join(named), type=needs_type and self.type_of(node))
+        if "{type}" in dialect.struct:  # asking for the type can fail, so only where it is needed
+            return dialect.struct.format(", ".join(named), type=self.type_of(node))
+        return dialect.struct.format(", ".join(named))
 
     def keyed_list(self, node: Node, entries: str, keys: str) -> str:
         """The list that `node` stands for, from an array of its map's entries and its keys."""
@@ -202,7 +209,8 @@ class Values:
 
     def parts_from_json(self, column: str, node: Node) -> str:
         """An array of the items or entries in a JSON column."""
-        json, document = self.dialect.json, self._document(column, node)
+        json = self.dialect.json
+        document = self._document(column, node)
         if not self.dialect.nests_as_json:
             return self._parts(document, node, 1)
         return json.items.format(document) if node.kind == "list" else json.entries.format(column)
@@ -216,6 +224,7 @@ class Values:
         return self.dialect.json.parse.format(column)
 
     def _typed(self, document: str, node: Node, depth: int) -> str:
+        """A JSON document as a value of the node's type. `depth` keeps lambdas' names apart."""
         json = self.dialect.json
         if node.key_field:
             node = node.entry_list
@@ -233,13 +242,16 @@ class Values:
 
     def _fields(self, document: str, node: Node, depth: int) -> list[str]:
         template = self.dialect.json.field
-        return [
-            self._typed(template.format(document, name=self.text(f.name), number=n), f, depth)
-            for n, f in enumerate(node.children, 1)
-        ]
+        fields = []
+        for number, field in enumerate(node.children, 1):
+            inner = template.format(document, name=self.text(field.name), number=number)
+            fields.append(self._typed(inner, field, depth))
+        return fields
 
     def _parts(self, document: str, node: Node, depth: int) -> str:
-        json, part = self.dialect.json, f"_j{depth}"
+        """An array of the typed items or entries of a JSON document."""
+        json = self.dialect.json
+        part = f"_j{depth}"
         parts = json.items.format(document)
         if node.kind == "list":
             typed = self._typed(part, node.item, depth + 1)

@@ -7,13 +7,14 @@ from msgspec.structs import replace
 
 from mapflat.errors import RefusedError
 from mapflat.flatten.columns import FlatTable
-from mapflat.operations.ddl.folders import Folder
-from mapflat.operations.ddl.nesting import Nester
+from mapflat.ledger.manifest import MAIN_TABLE
+from mapflat.operations.ddl.folders import SqlFolder
+from mapflat.operations.ddl.nesting import NestingSql
 from mapflat.operations.ddl.places import glob_of
 from mapflat.operations.ddl.records import TableDdl
 from mapflat.operations.ddl.table_formats import scan_of
 from mapflat.operations.ddl.tables import origin_notes
-from mapflat.operations.ddl.values import InexpressibleError, Values
+from mapflat.operations.ddl.values import InexpressibleError, ValueSql
 from mapflat.parquet.schema import Node
 from mapflat.sources.folder.files import partition_of, partition_values
 from mapflat.targets.dialects import Dialect
@@ -25,20 +26,20 @@ _STALE = "the files of {} have other columns now: run `mapflat ddl --views` agai
 _BESIDE_SELECT = 1024  # bytes of a statement that are left for the view's name
 
 
-def _names_in(folder: Folder) -> set[str]:
+def _names_in(folder: SqlFolder) -> set[str]:
     """The names of a folder's columns and partition keys, in lower case."""
     names = [*folder.partition_keys, *(column.name for column in folder.table.columns)]
     return {name.lower() for name in names}
 
 
-def _keys_above(folder: Folder) -> list[str]:
+def _keys_above(folder: SqlFolder) -> list[str]:
     """The keys in the path to a partitioned folder, which DuckDB takes for partition keys too."""
     if folder.is_table or not folder.partition_keys:
         return []
     return list(partition_values(partition_of(f"{folder.url}/")))
 
 
-def _hive_types(dialect: Dialect, folder: Folder) -> str:
+def _hive_types(dialect: Dialect, folder: SqlFolder) -> str:
     target = dialect.target
     pairs = [
         f"{literal(target, key.name)}: {literal(target, str(sql_type(target, key)))}"
@@ -47,7 +48,7 @@ def _hive_types(dialect: Dialect, folder: Folder) -> str:
     return dialect.hive_types.format(", ".join(pairs)) if pairs else ""
 
 
-def flat_view(dialect: Dialect, folder: Folder, folders: list[Folder]) -> TableDdl:
+def flat_view(dialect: Dialect, folder: SqlFolder, folders: list[SqlFolder]) -> TableDdl:
     """A view of a folder's files, for an engine that needs no table to read them."""
     target = dialect.target
     for key in _keys_above(folder):
@@ -64,15 +65,13 @@ def flat_view(dialect: Dialect, folder: Folder, folders: list[Folder]) -> TableD
     if folder.is_table:
         scan = scan_of(target, folder)
     statement = f"CREATE OR REPLACE VIEW {qualified(target, folder.name)} AS SELECT * FROM {scan}"
-    notes = tuple(origin_notes(folder, folders))
-    columns = len(folder.table.columns)
-    return TableDdl(folder.name[-1], folder.url, columns, (statement,), notes, "view")
+    return folder.ddl([statement], origin_notes(folder, folders), kind="view")
 
 
-class _Joined:
-    """A table's folders, which are several where it was split by columns, side by side."""
+class _JoinedFolders:
+    """A FROM clause that joins a table's folders, which are several where it was split."""
 
-    def __init__(self, dialect: Dialect, folders: list[Folder], name: str) -> None:
+    def __init__(self, dialect: Dialect, folders: list[SqlFolder], name: str) -> None:
         target = dialect.target
         self.folders = [folder for folder in folders if folder.table.name == name]
         self.columns: dict[str, str] = {}
@@ -92,7 +91,7 @@ class _Joined:
         self.table: FlatTable = replace(self.folders[0].table, columns=tuple(columns.values()))
 
 
-class _Selected(Struct, frozen=True):
+class _ViewColumn(Struct, frozen=True):
     """A column of the nested view, and the join that it needs."""
 
     name: str
@@ -104,7 +103,7 @@ class _Selected(Struct, frozen=True):
         return len(f"  {self.sql},\n{self.join}\n".encode())
 
 
-def nested_view(dialect: Dialect, name: tuple[str, ...], folders: list[Folder]) -> TableDdl:
+def nested_view(dialect: Dialect, name: tuple[str, ...], folders: list[SqlFolder]) -> TableDdl:
     """The view with the source's columns, less those that the dialect cannot express."""
     view = _NestedView(dialect, name[-1], folders)
     selected = view.within_limits(view.columns())
@@ -119,20 +118,28 @@ def nested_view(dialect: Dialect, name: tuple[str, ...], folders: list[Folder]) 
         if view.checks_staleness:
             lines.append(view.staleness_join())
         statements = ("\n".join(lines),)
-    notes = (f"The source's columns, from {folders[0].name[-1]}.",)
-    warnings = tuple(view.warnings)
-    return TableDdl(name[-1], folders[0].url, len(selected), statements, notes, "view", warnings)
+    return TableDdl(
+        name=name[-1],
+        location=folders[0].url,
+        columns=len(selected),
+        statements=statements,
+        notes=(f"The source's columns, from {folders[0].short_name}.",),
+        kind="view",
+        warnings=tuple(view.warnings),
+    )
 
 
 class _NestedView:
-    def __init__(self, dialect: Dialect, name: str, folders: list[Folder]) -> None:
+    """Writes the columns of one nested view, and gathers warnings about them."""
+
+    def __init__(self, dialect: Dialect, name: str, folders: list[SqlFolder]) -> None:
         self._dialect = dialect
         self._target = dialect.target
         self._name = name
         self._folders = folders
-        self._exploded = {folder.table.name for folder in folders[1:]} - {""}
+        self._exploded = {folder.table.name for folder in folders} - {MAIN_TABLE}
         self._taken: set[str] = set()
-        self.main = _Joined(dialect, folders, "")
+        self.main = _JoinedFolders(dialect, folders, MAIN_TABLE)
         self.warnings: list[str] = []
         self.checks_staleness = False
 
@@ -141,11 +148,11 @@ class _NestedView:
             f"The view {self._name} leaves out {column!r} in {self._target.name}: {reason}."
         )
 
-    def columns(self) -> list[_Selected]:
+    def columns(self) -> list[_ViewColumn]:
         root = self.main.table.root
         selected = []
         for number, field in enumerate(root.children):
-            values = Values(self._dialect)
+            values = ValueSql(self._dialect)
             try:
                 selected.append(self._column(values, field, f"_c{number}"))
             except InexpressibleError as reason:
@@ -157,21 +164,22 @@ class _NestedView:
             if key.lower() in self._taken or root.child(key):
                 continue
             if self._dialect.scan or self._target.in_place:
-                selected.append(_Selected(key, f"_t1.{quoted(self._target, key)}"))
+                selected.append(_ViewColumn(key, f"_t1.{quoted(self._target, key)}"))
             else:
                 self._leave_out(key, "it is in folder names only, unless fold_partitions = true")
         return selected
 
-    def _column(self, values: Values, field: Node, alias: str) -> _Selected:
-        value = Nester(values, self.main.columns).value(self.main.table.branch(field.name))
+    def _column(self, values: ValueSql, field: Node, alias: str) -> _ViewColumn:
+        value = NestingSql(values, self.main.columns).value(self.main.table.branch(field.name))
         tables = [self.main]
         join = ""
+        has_cast = _has_cast(field)
         if field.name in self._exploded:
-            child = _Joined(self._dialect, self._folders, field.name)
+            child = _JoinedFolders(self._dialect, self._folders, field.name)
             value, join = self._gathered(values, child, count=value, alias=alias)
             tables.append(child)
-        exploded = (table.table.root for table in tables[1:])
-        if any(map(_has_cast, (field, *exploded))):
+            has_cast = has_cast or _has_cast(child.table.root)
+        if has_cast:
             # Parts may have had several types, and a view's column has one.
             values.remarks.add("has the type of its cast rule, and not the source's own")
         can_grow = any(_can_gain_columns(table, field.name) for table in tables)
@@ -180,9 +188,9 @@ class _NestedView:
             value = f"CASE WHEN _files._is_stale THEN error({message}) ELSE {value} END"
             self.checks_staleness = True
         name = values.name(self._fitted(values, field.name), self._taken)
-        return _Selected(field.name, f"{value} AS {quoted(self._target, name)}", join)
+        return _ViewColumn(field.name, f"{value} AS {quoted(self._target, name)}", join)
 
-    def _fitted(self, values: Values, name: str) -> str:
+    def _fitted(self, values: ValueSql, name: str) -> str:
         if self._target.name_length is None:
             return name
         fitted = fit_name(replace(self._target, reserved="$"), name)
@@ -191,10 +199,11 @@ class _NestedView:
         return fitted
 
     def _gathered(
-        self, values: Values, child: _Joined, *, count: str, alias: str
+        self, values: ValueSql, child: _JoinedFolders, *, count: str, alias: str
     ) -> tuple[str, str]:
         """An exploded column and the join that gathers its items. The main table has a count."""
-        dialect, nester = self._dialect, Nester(values, child.columns)
+        dialect = self._dialect
+        nester = NestingSql(values, child.columns)
         row, key, item, *_ = child.table.branch().node.children
         if key.name == "index":
             node = Node("", "list", (item,))
@@ -222,12 +231,14 @@ class _NestedView:
             changed.append(f"({query}) <> {columns}")
         return f"CROSS JOIN (SELECT {' OR '.join(changed)} AS _is_stale) _files"
 
-    def within_limits(self, selected: list[_Selected]) -> list[_Selected]:
+    def within_limits(self, selected: list[_ViewColumn]) -> list[_ViewColumn]:
         """The columns that fit one view. The longest expressions go first."""
-        most_columns, most_bytes = self._target.columns, self._target.statement_bytes
-        for column in selected[most_columns:] if most_columns else ():
-            self._leave_out(column.name, f"a view has at most {most_columns:,} columns")
-        selected = selected[:most_columns]
+        most_columns = self._target.columns
+        most_bytes = self._target.statement_bytes
+        if most_columns:
+            for column in selected[most_columns:]:
+                self._leave_out(column.name, f"a view has at most {most_columns:,} columns")
+            selected = selected[:most_columns]
         size = _BESIDE_SELECT + len(self.main.sql.encode()) + sum(c.size for c in selected)
         while most_bytes and selected and size > most_bytes:
             longest = max(selected, key=lambda column: column.size)
@@ -241,15 +252,12 @@ def _has_cast(field: Node) -> bool:
     return field.cast or any(node.cast for _, node in field.walk())
 
 
-def _can_gain_columns(joined: _Joined, column: str) -> bool:
+def _can_gain_columns(joined: _JoinedFolders, column: str) -> bool:
     """Whether later rows can bring a new key or index to a source column."""
-    root = joined.table.root
-    branches = (
-        joined.table.branch().children if joined.table.name else [joined.table.branch(column)]
-    )
-    return any(
-        node.kind in ("list", "map")
-        for branch in branches
-        if not branch.whole
-        for _, node in replace(root, children=(branch.node,)).walk()
-    )
+    table = joined.table
+    branches = [table.branch(column)] if table.name == MAIN_TABLE else table.branch().children
+    for branch in branches:
+        nodes = [branch.node, *(node for _, node in branch.node.walk())]
+        if not branch.whole and any(node.kind in ("list", "map") for node in nodes):
+            return True
+    return False
