@@ -10,7 +10,7 @@ import dagster as dg
 from mapflat.ledger.assessment import inputs_of
 from mapflat.ledger.records import Figures
 from mapflat.operations.watch import Sighting, sight
-from mapflat.pipeline.figures import figures_of, key_density, keys_of
+from mapflat.pipeline.publish.figures import figures_of, key_density, keys_of
 from mapflat.pipeline.run import Migration, Stage
 from mapflat.workspace import Workspace
 from mapflat_dags import checks, display, metadata, names, running

@@ -13,6 +13,8 @@ from mapflat.tuning import Tuning
 
 @dataclass(frozen=True)
 class Job:
+    """One dataset with its settings, and the workers that its tasks go to."""
+
     dataset: Dataset
     settings: Settings
     runner: Runner

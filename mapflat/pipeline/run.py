@@ -1,10 +1,13 @@
-"""One dataset through the six stages, under its lock. The terminal and Dagster both drive this."""
+"""One dataset through the six stages, under its lock. The terminal and Dagster both drive this.
+
+It writes the dataset's state and audit trail. It deletes working files, and has replaced files
+pruned once the `prune_after` setting allows.
+"""
 
 from __future__ import annotations
 
 import errno
 import os
-import platform
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -12,8 +15,6 @@ from dataclasses import replace
 from typing import Literal
 
 import msgspec
-import numpy
-import pyarrow
 
 from mapflat.destinations import switching
 from mapflat.destinations.locking import Waiting, locked
@@ -22,36 +23,33 @@ from mapflat.destinations.pruning import prune_by_age
 from mapflat.errors import CheckFailedError, MapflatError, NotReadyError, RefusedError
 from mapflat.execution.runner import Runner
 from mapflat.flatten.naming import Naming, without_unranked
-from mapflat.ledger.assessment import Assessment, inputs_of
+from mapflat.ledger.assessment import Assessment
 from mapflat.ledger.records import (
-    AuditEntry,
-    AuditOutcome,
+    DatasetState,
     Failure,
     SchemaChanges,
     Version,
-    entries_of,
     new_id,
-    now,
 )
 from mapflat.ledger.store import Store
 from mapflat.outcome import Outcome, explain
-from mapflat.pipeline.admission import admit_and_discover, require_free_suffixes
 from mapflat.pipeline.consolidate.stage import Consolidated, consolidate
 from mapflat.pipeline.convert.stage import Converted, convert
+from mapflat.pipeline.discover.admission import admit_and_discover, require_free_suffixes
 from mapflat.pipeline.discover.stage import Discovered
-from mapflat.pipeline.figures import figures_of, notes_on, notes_on_change, notes_on_names
 from mapflat.pipeline.job import Job
-from mapflat.pipeline.publish import changes_to_columns, publish, published_names
+from mapflat.pipeline.publish.figures import figures_of
+from mapflat.pipeline.publish.notes import notes_on_run
+from mapflat.pipeline.publish.records import RunRecords
+from mapflat.pipeline.publish.stage import changes_to_columns, publish, published_names
 from mapflat.pipeline.sample import Sample, sample
 from mapflat.pipeline.validate.stage import Validation, validate
 from mapflat.sources.freshness import are_unchanged
-from mapflat.sources.snapshot import Dataset, SourcePart
-from mapflat.sources.tables.records import TableRecord
-from mapflat.storage import Entry
-from mapflat.version import VERSION
+from mapflat.sources.snapshot import Dataset
 from mapflat.workspace import Workspace
 
 Stage = Literal["discover", "sample", "convert", "consolidate", "validate", "publish"]
+_FailedStatus = Literal["refused", "failed"]
 
 
 @contextmanager
@@ -78,7 +76,7 @@ def open_migration(
 
 
 class Migration:
-    """Each stage leaves its record in one of these attributes, for the stages after it."""
+    """One dataset's run. Each stage leaves its record in an attribute, for those after it."""
 
     discovered: Discovered
     sampled: Sample
@@ -100,8 +98,6 @@ class Migration:
         self.seconds: dict[str, float] = {}  # of the stages that are done
         self._store = locked_store
         self._name = job.dataset.name
-        self._run_id = run_id
-        self._id = new_id()
         self._at_one_go = False
         self.state = switching.finish(self._store, self._store.load(self._name))
         self._store.flushes = flush or bool(self.state.current or self.state.retained)
@@ -109,6 +105,7 @@ class Migration:
             self._store, self.state, job.dataset, job.settings, force=force
         )
         self.job = replace(job, settings=job.settings.placed(self.assessment.placement))
+        self._records = RunRecords(self.job, self.assessment, new_id(), run_id)
 
     @property
     def up_to_date(self) -> bool:
@@ -116,7 +113,7 @@ class Migration:
         return not self.assessment.force and not self.assessment.why_due
 
     def run(self) -> Outcome:
-        """Whatever stages are needed. An error is recorded and becomes the outcome."""
+        """Run whatever stages are needed. An error is recorded and becomes the outcome."""
         try:
             if self.up_to_date:
                 return self.keep()
@@ -149,7 +146,7 @@ class Migration:
 
     @property
     def loss(self) -> RefusedError | None:
-        """What the published version still lacks, and no run can make again."""
+        """The refusal for published rows that are lost, and that no run can make again."""
         return None if self.assessment.force else self.assessment.loss
 
     def _discover(self) -> None:
@@ -165,6 +162,7 @@ class Migration:
         )
 
     def _given_names(self) -> list[Naming]:
+        """The column names that the dataset has ever published, as far as they bind this run."""
         names = published_names(self._store, self._name)
         if self.assessment.force and not self.discovered.published:
             return without_unranked(names)
@@ -179,7 +177,7 @@ class Migration:
             self.converted,
             self._store,
             destination,
-            self._id,
+            self._records.id,
             self._given_names(),
         )
         require_free_suffixes(self.workspace, self.assessment, self.consolidated.incoming_folders)
@@ -190,20 +188,12 @@ class Migration:
     def _publish(self) -> None:
         assert self.validation
         if self._parts_changed():
-            raise _changed()
+            raise _source_changed()
         self._store.require_lock()
         published = self.discovered.published
         changes = changes_to_columns(self._store, self.state, published, self.consolidated)
-        version = self._version(self.validation, changes)
-        entry = msgspec.structs.replace(
-            self._entry("published", "; ".join(version.notes)),
-            version=version.id,
-            inputs=version.inputs,
-            parts=entries_of(version.parts),
-            outputs=version.files,
-            schema_changes=changes,
-            figures=version.figures,
-        )
+        version = self._new_version(self.validation, changes)
+        entry = self._records.published_entry(version, changes)
         self.state = publish(
             self.job,
             self._store,
@@ -215,49 +205,26 @@ class Migration:
         )
         self._prune_by_age()
 
-    def _version(self, validation: Validation, changes: SchemaChanges) -> Version:
-        """The record of the checked files, which is what gets published."""
-        dataset = self.job.dataset
-        settings = self.job.settings
-        source = self.discovered.source
-        work = self.discovered.work
+    def _new_version(self, validation: Validation, changes: SchemaChanges) -> Version:
         figures = figures_of(
             self.discovered, self.sampled, self.converted, self.consolidated, self.seconds
         )
-        is_mirror = settings.source_changes == "mirror"
-        notes = notes_on_change(self.discovered, self.converted, changes, is_mirror=is_mirror)
-        if dataset.table:
-            notes.insert(0, str(dataset.table.record.snapshot))
-        inherited_from = work.version if self.discovered.published else None
-        return Version(
-            id=self._id,
-            created=now(),
-            run_id=self._run_id,
-            source_url=dataset.location.url,
-            source_columns=source.columns,
-            inputs=inputs_of(dataset, settings, source.columns),
-            settings=msgspec.to_builtins(settings),
-            schema=self.consolidated.schema,
-            batch=work.batch,
-            next_row=self.consolidated.next_row,
-            file_sets=self.consolidated.file_sets,
+        notes = notes_on_run(
+            self.job,
+            self.discovered,
+            self.converted,
+            self.consolidated,
+            figures=figures,
+            changes=changes,
+        )
+        return self._records.new_version(
+            self.discovered,
+            self.consolidated,
             checks=validation.checks,
             figures=figures,
-            part_counts=work.change.counts,
-            notes=(*notes, *notes_on(figures, source), *notes_on_names(self.consolidated)),
-            columns_removed=changes.removed,
-            table=self._table_record,
-            has_format_1_columns=bool(inherited_from and inherited_from.has_format_1_columns),
+            notes=notes,
+            changes=changes,
         )
-
-    @property
-    def _table_record(self) -> TableRecord | None:
-        """Of the source's table, which stays on record once it has been deleted."""
-        dataset = self.job.dataset
-        version = self.assessment.version
-        if dataset.table:
-            return dataset.table.record
-        return version.table if version and not dataset.parts else None
 
     def keep(self) -> Outcome:
         """Leave the published files as they are, and record what has become of their originals."""
@@ -267,12 +234,9 @@ class Migration:
         version = with_stamps(assessment.version, assessment.damage.new_stamps)
         expired = None
         if not assessment.is_held:
-            inputs = inputs_of(self.job.dataset, self.job.settings, version.source_columns)
-            url = self.job.dataset.location.url
-            version = msgspec.structs.replace(
-                version, source_url=url, inputs=inputs, table=self._table_record
-            )
-            expired = assessment.change.counts if assessment.change.expired else None
+            version = self._records.with_todays_source(version)
+            if assessment.change.expired:
+                expired = assessment.change.counts
         state = msgspec.structs.replace(
             self.state,
             current=version,
@@ -281,7 +245,8 @@ class Migration:
             gone=assessment.gone,
         )
         if expired:
-            self._store.record(self._entry("expired", f"{expired}; the expired rows stay"))
+            message = f"{expired}; the expired rows stay"
+            self._store.record(self._records.unpublished_entry("expired", message))
         if state != self.state:
             self._store.save(state)
             self.state = state
@@ -290,97 +255,88 @@ class Migration:
 
     def _prune_by_age(self) -> None:
         if not self.loss:
-            self.state = prune_by_age(self._store, self.state, self.job.settings, self._run_id)
+            run_id = self._records.run_id
+            self.state = prune_by_age(self._store, self.state, self.job.settings, run_id)
 
     def fail(self, error: BaseException) -> Outcome:
         """Record that the attempt ended in `error`, as far as storage still allows."""
         with suppress(Exception):
             # A part that is replaced while it is read looks damaged.
             if self._parts_changed():
-                error = _changed()
+                error = _source_changed()
         try:
             self._store.require_lock()
         except NotReadyError as taken_over:  # whatever went wrong came of that
             return Outcome(self._name, "failed", message=explain(taken_over))
         except OSError:  # nothing can be recorded
             return Outcome(self._name, "failed", message=explain(error))
-        is_lasting = isinstance(error, RefusedError | CheckFailedError)
         is_refusal = isinstance(error, RefusedError) or error is self.job.dataset.problem
-        status: Literal["refused", "failed"] = "refused" if is_refusal else "failed"
-        message = explain(error)
-        # On a full disk, pieces that were kept would make every later dataset fail too.
-        disk_is_full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+        status: _FailedStatus = "refused" if is_refusal else "failed"
         with suppress(Exception):
             state = self._store.load(self._name)
             with suppress(OSError):
-                if not state.switch:  # the next run needs its files
-                    self._remove_own_files(keep_pieces=not is_lasting and not disk_is_full)
-                self._store.staging(self._name).abort_uploads()
-            entry = self._entry(status, message)
-            inputs = self.assessment.attempt_inputs
-            last = state.failure
-            attempts = 1 + (last.attempts if last and last.inputs == inputs else 0)
-            failure = Failure(entry.time, inputs, status, message, not is_lasting, attempts)
-            self._store.record(entry)
-            refused = state.refused_parts | self._unmigrated_parts()
-            self._store.save(msgspec.structs.replace(state, failure=failure, refused_parts=refused))
-        return Outcome(self._name, status, message=message)
+                self._clean_up_after(error, state)
+            self._record_failure(error, status, state)
+        return Outcome(self._name, status, message=explain(error))
+
+    def _clean_up_after(self, error: BaseException, state: DatasetState) -> None:
+        """Delete this run's working files, except those that the next run can use."""
+        staging = self._store.staging(self._name)
+        # A switch that has begun is finished by the next run, which needs its files.
+        if not state.switch:
+            # Files that wait are this run's only if it got so far. If it was refused at once, they
+            # may belong to a run with another state.
+            if "convert" in self.seconds:
+                switching.remove_working_files(self._store, self._name, keep_pieces=True)
+            # On a full disk, pieces that were kept would make every later dataset fail too.
+            if _will_recur(error) or _is_disk_full(error):
+                staging.delete_tree()
+        staging.abort_uploads()
+
+    def _record_failure(
+        self, error: BaseException, status: _FailedStatus, state: DatasetState
+    ) -> None:
+        message = explain(error)
+        checks = self.validation.checks if self.validation else ()
+        entry = self._records.unpublished_entry(status, message, checks)
+        inputs = self.assessment.attempt_inputs
+        attempts = 1
+        if state.failure and state.failure.inputs == inputs:
+            attempts += state.failure.attempts
+        may_pass = not _will_recur(error)
+        failure = Failure(entry.time, inputs, status, message, may_pass, attempts)
+        self._store.record(entry)
+        refused = state.refused_parts | self._unmigrated_parts()
+        self._store.save(msgspec.structs.replace(state, failure=failure, refused_parts=refused))
 
     def _unmigrated_parts(self) -> dict[str, str]:
+        """The partition of each listed part that is not published, by its path."""
         migrated = self.assessment.records_by_path
-        return {p.path: p.partition for p in self.job.dataset.parts if p.path not in migrated}
-
-    def _remove_own_files(self, *, keep_pieces: bool) -> None:
-        """A run that was refused at once may have another state than the files that wait."""
-        if "convert" in self.seconds:
-            switching.remove_working_files(self._store, self._name, keep_pieces=True)
-        if not keep_pieces:
-            self._store.staging(self._name).delete_tree()
+        parts = self.job.dataset.parts
+        return {part.path: part.partition for part in parts if part.path not in migrated}
 
     def _parts_changed(self) -> bool:
         """Whether a part that the run reads is no longer as it was listed.
 
         Parts that have arrived since are for the next run, or a busy table would never publish.
         """
-        dataset = self.job.dataset
         change = self.assessment.known_change
+        parts = []
         if "discover" in self.seconds:
             parts = list(self.discovered.work.to_read)
-        else:
-            parts = [*change.added, *change.rewritten.values()] if change else []
-        return not are_unchanged(dataset, parts)
-
-    def _entry(self, outcome: AuditOutcome, message: str) -> AuditEntry:
-        dataset = self.job.dataset
-        change = self.assessment.known_change
-        return AuditEntry(
-            id=self._id,
-            time=now(),
-            dataset=self._name,
-            run_id=self._run_id,
-            outcome=outcome,
-            message=message,
-            source_url=dataset.location.url,
-            source_table=dataset.table.record.snapshot if dataset.table else None,
-            inputs=inputs_of(dataset, self.job.settings),
-            parts=() if outcome == "published" else tuple(map(_as_entry, dataset.parts)),
-            part_counts=change.counts if change else None,
-            part_changes=change.paths if change and self.assessment.version else {},
-            skipped={skipped.path: skipped.reason for skipped in dataset.skipped},
-            settings=msgspec.to_builtins(msgspec.structs.asdict(self.job.settings)),
-            software={
-                "mapflat": VERSION,
-                "python": platform.python_version(),
-                "pyarrow": pyarrow.__version__,
-                "numpy": numpy.__version__,
-            },
-            checks=self.validation.checks if self.validation else (),
-        )
+        elif change:
+            parts = [*change.added, *change.rewritten.values()]
+        return not are_unchanged(self.job.dataset, parts)
 
 
-def _as_entry(part: SourcePart) -> Entry:
-    return Entry(part.path, part.size, part.stamp, part.modified)
+def _will_recur(error: BaseException) -> bool:
+    """Whether another run on the same source and settings would end the same way."""
+    return isinstance(error, RefusedError | CheckFailedError)
 
 
-def _changed() -> MapflatError:
+def _is_disk_full(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+def _source_changed() -> MapflatError:
     return NotReadyError("the source changed during the run", "Run again once its writer is done.")

@@ -25,13 +25,13 @@ from mapflat.operations.plan.records import DatasetPlan, PlannedColumn, PlannedT
 from mapflat.operations.surveying import survey
 from mapflat.outcome import explain
 from mapflat.output.schema_changes import schema_changes
-from mapflat.pipeline.admission import admit_and_discover, require_free_suffixes
 from mapflat.pipeline.consolidate.fitting import admitted
 from mapflat.pipeline.consolidate.folders import OutputFolder, plan_folders
+from mapflat.pipeline.discover.admission import admit_and_discover, require_free_suffixes
 from mapflat.pipeline.discover.published import PublishedSchema
 from mapflat.pipeline.discover.stage import SourceSchema, source_schema
 from mapflat.pipeline.job import Job
-from mapflat.pipeline.publish import published_names
+from mapflat.pipeline.publish.stage import published_names
 from mapflat.sources.snapshot import Dataset
 from mapflat.workspace import Workspace
 

@@ -1,4 +1,7 @@
-"""What is true of the rows of each new file, which come from source parts and published files."""
+"""What is true of the rows of each new file, which come from source parts and published files.
+
+It reads the footers of the published files that are written again, and writes nothing.
+"""
 
 from __future__ import annotations
 
@@ -18,13 +21,15 @@ from mapflat.storage import Entry, Location
 def describe_files(
     plans: Sequence[FilePlan], discovered: Discovered, output: Location
 ) -> dict[str, Rows]:
-    """By each file's path. Only the footers of published files that are written again are read."""
-    sources = _Sources(plans, discovered, output)
+    """What the footer keys of each new file are to say of its rows, by the file's path."""
+    origins = _RowOrigins(plans, discovered, output)
     meanings = discovered.source.meanings
-    return {plan.path: combine(list(sources.shares(plan)), meanings).rows for plan in plans}
+    return {plan.path: combine(list(origins.of(plan)), meanings).rows for plan in plans}
 
 
-class _Sources:
+class _RowOrigins:
+    """The descriptions of the parts and published files that new files take rows from."""
+
     def __init__(self, plans: Sequence[FilePlan], discovered: Discovered, output: Location) -> None:
         work = discovered.work
         self._parts = discovered.source.descriptions
@@ -36,14 +41,14 @@ class _Sources:
             for file_set in published
             if file_set.key not in work.damaged and any(p.id in copied for p in file_set.parts)
         ]
-        self._holders = {
-            part.id: number for number, each in enumerate(self._old_sets) for part in each.parts
+        self._set_numbers = {
+            part.id: number for number, old in enumerate(self._old_sets) for part in old.parts
         }
         self._old = list(output.concurrently(lambda old: _described(output, old), self._old_sets))
 
-    def shares(self, plan: FilePlan) -> Iterator[Share]:
-        for number, run in itertools.groupby(_parts_of(plan), self._holder):
-            parts = list(run)
+    def of(self, plan: FilePlan) -> Iterator[Share]:
+        for number, same_origin in itertools.groupby(_parts_of(plan), self._set_number):
+            parts = list(same_origin)
             if number is None:
                 yield from (Share((p.path,), self._parts[p.path].description) for p in parts)
                 continue
@@ -54,9 +59,9 @@ class _Sources:
             old = self._old[number]
             yield Share(names, replace(old, rows=without_parts(old.rows, others)))
 
-    def _holder(self, part: PartRecord) -> int | None:
+    def _set_number(self, part: PartRecord) -> int | None:
         """The number of the published set that has the part's rows, unless the part is read."""
-        return None if part.id in self._read else self._holders[part.id]
+        return None if part.id in self._read else self._set_numbers[part.id]
 
 
 def _parts_of(plan: FilePlan) -> Iterator[PartRecord]:

@@ -14,7 +14,7 @@ from mapflat.flatten.naming import NameHistory, Naming, assign_names
 from mapflat.flatten.split import excess_of, split
 from mapflat.flatten.survey import Survey
 from mapflat.flatten.tables import Table
-from mapflat.ledger.manifest import MAIN_TABLE
+from mapflat.ledger.manifest import MAIN_FOLDER, MAIN_TABLE
 from mapflat.pipeline.convert.spec import FlattenSpec, Surveys
 from mapflat.pipeline.convert.stored_types import with_stored_types
 from mapflat.pipeline.discover.published import PublishedSchema
@@ -22,13 +22,14 @@ from mapflat.targets.formats import rules_for
 from mapflat.targets.names import fit_name
 
 _ROW_NUMBER = FlatColumn("", (), "row")
+_LONGEST_TABLE_NAME = 60
 
 
 class OutputFolder(Struct, frozen=True):
-    """`suffix` is added to the dataset's name. `table` has this folder's columns only."""
+    """One folder of a dataset's output."""
 
-    suffix: str
-    table: FlatTable
+    suffix: str  # is added to the dataset's name
+    table: FlatTable  # with this folder's columns only
 
 
 def plan_folders(
@@ -52,27 +53,38 @@ def plan_folders(
         history = _history(table, flat, given_names, published, hidden)
         splitter = _Splitter(spec, table, surveys[table.name], history, published)
         # Child tables join on the row number, and a file needs at least one column.
-        is_numbered = (not table.name and len(tables) > 1) or not flat.columns
-        shares, new = splitter.shares(
-            with_stored_types(flat, table, published), is_numbered=is_numbered
-        )
-        new_names += new
-        own_suffixes = [suffix for suffix, name in old_suffixes.items() if name == table.name]
-        stem = f"__{clean(table.name)[:60]}" if table.name else ""
-        for number, share in enumerate(shares, 1):
-            if number <= len(own_suffixes):
-                folders.append(OutputFolder(own_suffixes[number - 1], share))
-                continue
-            suffix = stem if number == 1 else f"{stem}__{number}"
-            taken = {each.casefold() for each in (*old_suffixes, *(f.suffix for f in folders))}
-            while suffix.casefold() in taken:
-                suffix += "_"
-            folders.append(OutputFolder(suffix, share))
+        has_child_tables = table.name == MAIN_TABLE and len(tables) > 1
+        is_numbered = has_child_tables or not flat.columns
+        stored = with_stored_types(flat, table, published)
+        splits, names = splitter.named_splits(stored, is_numbered=is_numbered)
+        new_names += names
+
+        kept_suffixes = [suffix for suffix, name in old_suffixes.items() if name == table.name]
+        for number, columns in enumerate(splits, 1):
+            if number <= len(kept_suffixes):
+                suffix = kept_suffixes[number - 1]
+            else:
+                taken = [*old_suffixes, *(folder.suffix for folder in folders)]
+                suffix = _new_suffix(table.name, number, taken)
+            folders.append(OutputFolder(suffix, columns))
     return folders, new_names
 
 
+def _new_suffix(table: str, number: int, taken: list[str]) -> str:
+    """A suffix for a table's folder of this number, counted from 1."""
+    suffix = MAIN_FOLDER
+    if table != MAIN_TABLE:
+        suffix += f"__{clean(table)[:_LONGEST_TABLE_NAME]}"
+    if number > 1:
+        suffix += f"__{number}"
+    taken_in_any_case = {other.casefold() for other in taken}
+    while suffix.casefold() in taken_in_any_case:
+        suffix += "_"
+    return suffix
+
+
 class _Splitter:
-    """Names one table's columns, and shares them out among as many folders as the target needs."""
+    """Names one table's columns, and splits them among as many folders as the target needs."""
 
     def __init__(
         self,
@@ -87,20 +99,23 @@ class _Splitter:
         self._survey = survey
         self._target = rules_for(spec.settings)
         self._history = history
-        self._published_shares: list[list[str]] = []
+        self._published_splits: list[list[str]] = []
         if published and not published.rules_changed:
             old_tables = (old for old in published.folders.values() if old.name == table.name)
-            self._published_shares = [[c.name for c in old.columns] for old in old_tables]
+            self._published_splits = [[c.name for c in old.columns] for old in old_tables]
 
-    def shares(self, flat: FlatTable, *, is_numbered: bool) -> tuple[list[FlatTable], list[Naming]]:
+    def named_splits(
+        self, flat: FlatTable, *, is_numbered: bool
+    ) -> tuple[list[FlatTable], list[Naming]]:
+        """The table for each folder, and the names that are new."""
         was_numbered = (_ROW_NUMBER.path, _ROW_NUMBER.role) in self._history.staying
         named, new_names = self._named(flat, is_numbered=is_numbered or was_numbered)
-        was_split = len(self._published_shares) > 1
+        was_split = len(self._published_splits) > 1
         if not self._target or not (was_split or excess_of(self._target, named)):
             return [named], new_names
         named, new_names = self._named(flat, is_numbered=True)
-        shares = split(self._target, named, self._published_shares)
-        return [replace(named, columns=share) for share in shares], new_names
+        splits = split(self._target, named, self._published_splits)
+        return [replace(named, columns=columns) for columns in splits], new_names
 
     def _named(self, flat: FlatTable, *, is_numbered: bool) -> tuple[FlatTable, list[Naming]]:
         fit = partial(fit_name, self._target) if self._target else str.__add__
@@ -117,6 +132,7 @@ def _history(
     published: PublishedSchema | None,
     hidden: set[str],
 ) -> NameHistory:
+    """The names that a table's columns have had. None may keep a name in `hidden`."""
     given = [naming for naming in given if naming.table == table.name]
     staying = published.staying_names(table) if published else {}
     hidden = {name.casefold() for name in hidden}
@@ -126,7 +142,8 @@ def _history(
         columns = published.tables[table.name].columns
         given += (Naming(c.name, table.name, c.path, c.role, c.name) for c in columns)
     # A column of integers keeps its name when floats join them.
-    if moved := promoted_paths(flat):
+    moved = promoted_paths(flat)
+    if moved:
         given = [replace(naming, path=moved.get(naming.path, naming.path)) for naming in given]
         staying = {(moved.get(path, path), role): name for (path, role), name in staying.items()}
     return NameHistory(given, staying, may_displace=not published or published.rules_changed)

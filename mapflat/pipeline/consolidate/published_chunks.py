@@ -1,4 +1,4 @@
-"""The chunks of published row groups, by what each column holds."""
+"""Reading the encoded chunks of published row groups, to copy them. It writes nothing."""
 
 from __future__ import annotations
 
@@ -20,7 +20,10 @@ ColumnChunks = tuple[list[ColumnMetaData], memoryview]
 
 
 class PublishedChunks:
-    """`output` is the dataset's main folder. A file's row groups are asked for in a row."""
+    """Reads one table's chunks below `output`, the dataset's main folder.
+
+    The last file set stays open, since its row groups are asked for one after another.
+    """
 
     def __init__(self, output: Location, table: str) -> None:
         self._output = output
@@ -57,17 +60,19 @@ def chunks_in(
     metas: dict[ColumnKey, list[ColumnMetaData]] = {}
     extents = []
     for column in file.column_map.table.columns:
-        if (key := (column.path, column.role)) in wanted:
+        key = (column.path, column.role)
+        if key in wanted:
             leaf_numbers = leaves[column.name]
-            metas[key] = own = chunks[leaf_numbers.start : leaf_numbers.stop]
+            column_chunks = chunks[leaf_numbers.start : leaf_numbers.stop]
+            metas[key] = column_chunks
             # mapflat writes the leaves of a column one after another.
-            start = own[0].dictionary_offset or own[0].data_offset
-            extents.append((start, start + sum([meta.size for meta in own])))
+            start = column_chunks[0].dictionary_offset or column_chunks[0].data_offset
+            extents.append((start, start + sum([meta.size for meta in column_chunks])))
     data = file.ranges()
     data.fetch(extents)
     return {
-        key: (own, data.view(*extent))
-        for (key, own), extent in zip(metas.items(), extents, strict=True)
+        key: (column_chunks, data.view(*extent))
+        for (key, column_chunks), extent in zip(metas.items(), extents, strict=True)
     }
 
 

@@ -12,6 +12,7 @@ from mapflat.pipeline.discover.published import PublishedSchema
 def with_stored_types(
     flat: FlatTable, table: Table, published: PublishedSchema | None
 ) -> FlatTable:
+    """The flat table, in which each column notes the type that it is stored as, if another."""
     stored = table.stored
     staying = published.staying_columns(table) if published else None
     if staying:

@@ -24,6 +24,8 @@ _BUFFER_SIZE = 1 << 20
 
 
 class PartDescription(Struct, frozen=True):
+    """A part's schema, and what its footer keys say of its columns and rows."""
+
     # The part's schema, with a last column for a named RangeIndex.
     root: Node
     description: Description
@@ -32,50 +34,50 @@ class PartDescription(Struct, frozen=True):
 
 
 class PartDescriber:
-    """Neighbouring parts share the records that they have in common, which saves memory."""
+    """Describes parts in turn. Neighbours share the records that they have in common."""
 
     def __init__(self) -> None:
         # The last part's footer, unless its description also came from its pages or has its name.
-        self._last_said: PartFooter | None = None
+        self._last_summary: PartFooter | None = None
         self._last = PartDescription(Node(""), Description(), None, False)
 
     def describe(
-        self, said: PartFooter, footer: Footer, file: bytes | tuple[Location, int]
+        self, summary: PartFooter, footer: Footer, file: bytes | tuple[Location, int]
     ) -> PartDescription:
-        """`file` is all of the part's bytes, or its location and size."""
+        """Describe the next part. `file` is all of its bytes, or its location and size."""
         last = self._last
-        if self._says_the_same(said):
+        if self._says_the_same(summary):
             return last
-        self._last_said = said
+        self._last_summary = summary
 
         def read_dictionary(column: str, enough: int | None) -> tuple[str, ...] | None:
-            self._last_said = None
+            self._last_summary = None
             return _dictionary(file, footer, column, enough)
 
-        described = describe_part(said, read_dictionary)
+        described = describe_part(summary, read_dictionary)
         description = described.description
         if description.columns == last.description.columns:
             description = replace(description, columns=last.description.columns)
-        root = said.root
-        if index := described.range_column:
-            root = replace(root, children=(*root.children, index.field))
+        root = summary.root
+        if described.range_column:
+            root = replace(root, children=(*root.children, described.range_column.field))
             if root == last.root:
                 root = last.root
         if description.rows.by_part:
-            self._last_said = None
-        self._last = PartDescription(root, description, described.range_column, said.rows > 0)
+            self._last_summary = None
+        self._last = PartDescription(root, description, described.range_column, summary.rows > 0)
         return self._last
 
-    def _says_the_same(self, said: PartFooter) -> bool:
-        before = self._last_said
-        if before is None or before.root is not said.root or before.keys != said.keys:
+    def _says_the_same(self, summary: PartFooter) -> bool:
+        before = self._last_summary
+        if before is None or before.root is not summary.root or before.keys != summary.keys:
             return False
-        if before.is_rebased != said.is_rebased:
+        if before.is_rebased != summary.is_rebased:
             return False
         # A RangeIndex counts only if it has a label for each row.
-        if pandas.KEY in said.keys or self._last.description.columns.frame:
-            return before.rows == said.rows
-        return bool(before.rows) == bool(said.rows)
+        if pandas.KEY in summary.keys or self._last.description.columns.frame:
+            return before.rows == summary.rows
+        return bool(before.rows) == bool(summary.rows)
 
 
 def _dictionary(
@@ -111,10 +113,11 @@ def describe_columns(
     with_rows = {name: part for name, part in parts.items() if part.has_rows}
     if with_rows or published:
         parts = with_rows
+    # Parts that say the same share their records, and identity is quicker to hash than a schema.
     distinct: dict[tuple[int, int], Statement] = {}
     for name, part in parts.items():
-        own = part.description.columns
-        distinct.setdefault((id(part.root), id(own)), Statement(name, part.root, own))
+        meanings = part.description.columns
+        distinct.setdefault((id(part.root), id(meanings)), Statement(name, part.root, meanings))
     statements = [*published, *distinct.values()]
     return columns.merge(
         statements, root, lambda place: bool(settings.rule(dotted(place)).cast), dataset

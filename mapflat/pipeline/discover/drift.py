@@ -1,9 +1,12 @@
-"""The unified schema of parts that differ, settled by their values where types cannot settle it."""
+"""The unified schema of parts that differ, settled by their values where types cannot settle it.
+
+Only for such a conflict does it read rows, of parts or of published files. It writes nothing.
+"""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -22,7 +25,7 @@ from mapflat.parquet.reader import PageReader, decoding
 from mapflat.parquet.schema import Node, Place, as_written, dotted
 from mapflat.parquet.unify import own_type, unify
 from mapflat.parquet.vector import Vector
-from mapflat.pipeline.discover.footers import Footers, Part, reading_part
+from mapflat.pipeline.discover.footers import Part, SourceFooters, reading_part
 from mapflat.pipeline.discover.work import Work
 from mapflat.pipeline.job import Job
 from mapflat.storage import Location
@@ -35,20 +38,20 @@ _STREAM_BUFFER = 1 << 20
 
 
 def unified_root(
-    job: Job, schemas: Mapping[str, Node], footers: Footers, work: Work | None
+    job: Job, schemas: Mapping[str, Node], footers: SourceFooters, work: Work | None
 ) -> tuple[Node, list[Place]]:
     """The union of `schemas`, and the places that rules drop from it.
 
     Each schema is named by the first part that has it, or as PUBLISHED_FILES.
     """
     settings = job.settings
-    values = _Values(job, footers, work)
+    finder = _ValueFinder(job, footers, work)
     # Dropping comes first, so that a rule can settle a conflict between parts.
     kept = {name: without_dropped(schema, settings) or schema for name, schema in schemas.items()}
     root = unify(
         kept,
         settings,
-        has_values=functools.cache(values.has_values),
+        has_values=functools.cache(finder.has_values),
         published=PUBLISHED_FILES,
         dataset=job.dataset.name,
     )
@@ -56,20 +59,21 @@ def unified_root(
         return root, []
     _require_rules_agree(schemas, root, settings)
     kept_places = {(), *places_in(kept.values())}
-    gone = (place for place in places_in(schemas.values()) if place not in kept_places)
-    return root, [place for place in gone if place[:-1] in kept_places]
+    dropped = [place for place in places_in(schemas.values()) if place not in kept_places]
+    return root, [place for place in dropped if place[:-1] in kept_places]  # the topmost
 
 
 def places_in(schemas: Iterable[Node]) -> list[Place]:
+    """The place of every field at any depth, once each."""
     return list(dict.fromkeys(place for schema in schemas for place, _ in schema.walk()))
 
 
 @dataclass(frozen=True)
-class _Values:
-    """Looks into the rows, which only a conflict between types calls for."""
+class _ValueFinder:
+    """Tells whether any row of a schema has a value at some place."""
 
     job: Job
-    footers: Footers
+    footers: SourceFooters
     work: Work | None
 
     def has_values(self, schema_name: str, place: Place) -> bool:
@@ -87,11 +91,11 @@ class _Values:
         if work.lost:  # their rows may be restored, and cannot be looked into
             return True
         staying = {part.id for part in work.staying_parts}
-        return any(
-            any(_groups_have_value(self.job.output, file_set, place))
-            for file_set in (*work.touched, *work.untouched)
-            if any(part.id in staying for part in file_set.parts)
-        )
+        for file_set in (*work.touched, *work.untouched):
+            has_staying_rows = any(part.id in staying for part in file_set.parts)
+            if has_staying_rows and _set_has_value(self.job.output, file_set, place):
+                return True
+        return False
 
 
 def _part_has_value(folder: Location, part: Part, place: Place) -> bool:
@@ -104,7 +108,8 @@ def _part_has_value(folder: Location, part: Part, place: Place) -> bool:
             return True
         leaves = footer.schema.leaves[column.name]
         reader = PageReader((file, part.size), footer, (), _STREAM_BUFFER)
-        for number in (n for n, group in enumerate(part.row_groups) if group.rows):
+        with_rows = [number for number, sizes in enumerate(part.row_groups) if sizes.rows]
+        for number in with_rows:
             for batch in reader.batches(number, leaves, _ROWS_AT_ONCE):
                 with decoding():
                     batch.validate()
@@ -113,49 +118,53 @@ def _part_has_value(folder: Location, part: Part, place: Place) -> bool:
     return False
 
 
-def _groups_have_value(output: Location, file_set: FileSet, place: Place) -> Iterator[bool]:
-    """For each row group of a published set, whether it has a value at `place`."""
+def _set_has_value(output: Location, file_set: FileSet, place: Place) -> bool:
     files = FlatFileSet.open(output, file_set.files)
     json = JsonReader()
     for column in nested_fields(tables_in(files)):
         if column.name == place[0]:
             for group in range(len(files.row_groups[MAIN_TABLE])):
                 values = RowGroupNester(files, group, json).column(column.name)
-                yield _vector_has_value(values, column, place[1:])
+                if _vector_has_value(values, column, place[1:]):
+                    return True
+    return False
 
 
 def _vector_has_value(values: Vector, node: Node, place: Place) -> bool:
     if not values.length or (values.valid is not None and not values.valid.any()):
         return False
-    below = zip(values.children, node.children, strict=True)
-    return not place or any(
-        _vector_has_value(v, n, place[1:]) for v, n in below if n.name == place[0]
-    )
+    if not place:
+        return True
+    for child_values, child in zip(values.children, node.children, strict=True):
+        if child.name == place[0] and _vector_has_value(child_values, child, place[1:]):
+            return True
+    return False
 
 
 def _require_rules_agree(schemas: Mapping[str, Node], root: Node, settings: Settings) -> None:
     """Refuse a rule that names one part's spelling of a field, and would miss the unified one."""
     for part, schema in schemas.items():
-        for own_place, stored, place, node in pairs(schema, root):
-            if node.cast and stored.children and _loses_data(stored, own_place, settings):
+        for stored_place, stored, place, node in pairs(schema, root):
+            if node.cast and stored.children and _loses_data(stored, stored_place, settings):
                 raise RefusedError(
                     f"a rule casts {dotted(place)!r} as a whole, and another drops some of it",
                     "Remove one of the rules.",
                     part,
                 )
-            own_rule = settings.rule(dotted(own_place))
+            stored_rule = settings.rule(dotted(stored_place))
             rule = settings.rule(dotted(place))
-            is_missed = own_rule not in (rule, ColumnRule())
-            if is_missed or "drop" in (own_rule.action, rule.action):
+            is_missed = stored_rule not in (rule, ColumnRule())
+            if is_missed or "drop" in (stored_rule.action, rule.action):
                 raise RefusedError(
                     f"the parts spell the field {dotted(place)!r} in several ways, and a rule "
-                    f"does not treat them alike (here it is {dotted(own_place)!r})",
+                    f"does not treat them alike (here it is {dotted(stored_place)!r})",
                     "Give the same rule for each spelling.",
                     part,
                 )
 
 
 def _loses_data(node: Node, place: Place, settings: Settings) -> bool:
+    """Whether a rule drops this field, or any field or key below it."""
     rule = settings.rule(dotted(place))
     if rule.action == "drop" or rule.include_keys is not None or rule.exclude_keys:
         return True

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -29,7 +29,8 @@ from mapflat.storage import Location
 BYTES_PER_VALUE = 24
 # Strings are hashed, joined and escaped, each time into a new buffer.
 STRING_COPIES = 6
-_COPIES = {wire.Physical.BYTE_ARRAY.value: STRING_COPIES}
+_OTHER_COPIES = 2
+_COPIES_BY_TYPE = {wire.Physical.BYTE_ARRAY.value: STRING_COPIES}
 
 
 class RowGroupSizes(Struct, frozen=True, array_like=True, gc=False):
@@ -50,6 +51,8 @@ class RowGroupSizes(Struct, frozen=True, array_like=True, gc=False):
 
 
 class Part(Struct, frozen=True, array_like=True, gc=False):
+    """A source file, with what its footer says that planning and decoding need."""
+
     path: str
     partition: str
     size: int
@@ -76,12 +79,22 @@ class Part(Struct, frozen=True, array_like=True, gc=False):
 
 
 @dataclass
-class Footers:
+class SourceFooters:
+    """What the footers of some parts say."""
+
     parts: list[Part] = field(default_factory=list)
+    # Each distinct schema, with the first part that has it.
     variants: dict[Node, str] = field(default_factory=dict)
-    loads: Counter[str] = field(default_factory=Counter)
+    decoded_sizes: Counter[str] = field(default_factory=Counter)  # by top-level column
     descriptions: dict[str, PartDescription] = field(default_factory=dict)
     table_files: dict[str, TableFile] = field(default_factory=dict)
+
+    def add(self, later: SourceFooters) -> None:
+        self.parts += later.parts
+        for root, path in later.variants.items():
+            self.variants.setdefault(root, path)
+        self.decoded_sizes.update(later.decoded_sizes)
+        self.descriptions.update(later.descriptions)
 
 
 def _changed_or_vanished(part: str) -> NotReadyError:
@@ -99,45 +112,46 @@ def reading_part(path: str) -> Iterator[None]:
         raise _changed_or_vanished(path) from None
 
 
-def read_footers(task: tuple[Location, tuple[SourcePart, ...]]) -> Footers:
-    folder, entries = task
-    found, reader = Footers(), FooterReader()
-    seen: set[FileSchema] = set()
+def read_footers(folder: Location, entries: Sequence[SourcePart]) -> SourceFooters:
+    """Read and check the footers of these parts of a folder dataset."""
+    footers = SourceFooters()
+    reader = FooterReader()
     describer = PartDescriber()
-    last_root = None
     zones = Int96Zones()
+    checked_schemas: set[FileSchema] = set()
+    last_root = None
     tails = folder.concurrently(lambda entry: read_tail(folder / entry.path, entry.size), entries)
     for entry in entries:
         with reading_part(entry.path):
             tail = next(tails)
             footer = reader.parse(tail)
-            outline = checked_outline(footer, entry.size, new_schema=footer.schema not in seen)
-            groups = tuple(
-                group_of(group, footer.schema, found.loads) for group in outline.row_groups
+            is_new_schema = footer.schema not in checked_schemas
+            outline = checked_outline(footer, entry.size, new_schema=is_new_schema)
+            checked_schemas.add(footer.schema)
+            row_groups = tuple(
+                sizes_of(group, footer.schema, footers.decoded_sizes)
+                for group in outline.row_groups
             )
-            said = part_footer(entry.path, footer, outline)
-            root, wall_clock = zones.of(footer.schema, said.keys, outline.created_by)
-            said = replace(said, root=root)
+            summary = part_footer(entry.path, footer, outline)
+            root, wall_clock = zones.of(footer.schema, summary.keys, outline.created_by)
             file = tail if len(tail) == entry.size else (folder / entry.path, entry.size)
-            described = describer.describe(said, footer, file)
-        found.parts.append(
-            Part(
-                entry.path,
-                entry.partition,
-                entry.size,
-                footer.checksum,
-                said.calendar,
-                groups,
-                described.range_column,
-                wall_clock,
-            )
+            description = describer.describe(replace(summary, root=root), footer, file)
+        part = Part(
+            path=entry.path,
+            partition=entry.partition,
+            size=entry.size,
+            footer_checksum=footer.checksum,
+            calendar=summary.calendar,
+            row_groups=row_groups,
+            range_column=description.range_column,
+            wall_clock=wall_clock,
         )
-        found.descriptions[entry.path] = described
-        seen.add(footer.schema)
-        if described.root is not last_root:
-            found.variants.setdefault(described.root, entry.path)
-            last_root = described.root
-    return found
+        footers.parts.append(part)
+        footers.descriptions[entry.path] = description
+        if description.root is not last_root:  # hashing a wide schema for every part is slow
+            footers.variants.setdefault(description.root, entry.path)
+            last_root = description.root
+    return footers
 
 
 def part_footer(path: str, footer: Footer, outline: wire.FileOutline) -> PartFooter:
@@ -147,22 +161,29 @@ def part_footer(path: str, footer: Footer, outline: wire.FileOutline) -> PartFoo
     return PartFooter(path, keys, footer.schema.root, outline.num_rows, calendar)
 
 
-def group_of(group: wire.GroupOutline, schema: FileSchema, totals: Counter[str]) -> RowGroupSizes:
-    chunks = [column.meta for column in group.columns if column.meta]
-    leaves = schema.leaves
+def sizes_of(group: wire.GroupOutline, schema: FileSchema, totals: Counter[str]) -> RowGroupSizes:
+    """The sizes that a footer suggests. Each column's decoded size is also added to `totals`."""
     if group.num_rows == 0:
-        return RowGroupSizes(0, 0, 0, 0, 0)
+        return RowGroupSizes(rows=0, size=0, chunks=0, decoded_size=0, largest_column=0)
+    chunks = [column.meta for column in group.columns if column.meta]
     if any(chunk.codec == wire.LZO for chunk in chunks):
         raise RefusedError("it is compressed with LZO", "Rewrite it with Snappy or zstd.")
-    each = (
-        c.num_values * BYTES_PER_VALUE + _COPIES.get(c.type, 2) * c.uncompressed_size
-        for c in chunks
-    )
-    sums = [0, *itertools.accumulate(each)]
-    loads = {name: sums[own.stop] - sums[own.start] for name, own in leaves.items()}
-    for name, load in loads.items():
-        totals[name] = totals.get(name, 0) + load
-    size = sum(chunk.size for chunk in chunks)
+    chunk_sizes = [
+        chunk.num_values * BYTES_PER_VALUE
+        + chunk.uncompressed_size * _COPIES_BY_TYPE.get(chunk.type, _OTHER_COPIES)
+        for chunk in chunks
+    ]
+    size_before = [0, *itertools.accumulate(chunk_sizes)]
+    column_sizes = {
+        name: size_before[leaves.stop] - size_before[leaves.start]
+        for name, leaves in schema.leaves.items()
+    }
+    for name, size in column_sizes.items():
+        totals[name] = totals.get(name, 0) + size
     return RowGroupSizes(
-        group.num_rows, size, len(chunks), sums[-1], max(loads.values(), default=0)
+        rows=group.num_rows,
+        size=sum(chunk.size for chunk in chunks),
+        chunks=len(chunks),
+        decoded_size=size_before[-1],
+        largest_column=max(column_sizes.values(), default=0),
     )

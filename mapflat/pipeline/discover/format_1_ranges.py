@@ -12,7 +12,7 @@ from mapflat.sources.snapshot import Dataset
 
 
 class RangeCutter:
-    """Cuts those of `ranges` that have several parts, one of which has an id in `wherever`.
+    """Divides by part those of `ranges` that have several parts, one with an id in `wherever`.
 
     `unchanged` has the ids of the parts that the dataset still lists as they were migrated.
     """
@@ -24,33 +24,45 @@ class RangeCutter:
         unchanged: Collection[str],
         wherever: set[str],
     ) -> None:
-        joint = [
-            each for each in ranges if len(each.parts) > 1 and not wherever.isdisjoint(each.ids)
+        joint_ranges = [
+            row_range
+            for row_range in ranges
+            if _has_several_parts(row_range) and not wherever.isdisjoint(row_range.ids)
         ]
-        self._totals = rows_by_parts(joint)
-        paths = {
-            part.id: part.path for each in joint for part in each.parts if part.id in unchanged
-        }
+        self._totals = rows_by_parts(joint_ranges)
+        parts = [part for row_range in joint_ranges for part in row_range.parts]
+        paths = {part.id: part.path for part in parts if part.id in unchanged}
         self._rows_of_part: dict[str, int] = {}
         if paths:
             listed = {part.path: part for part in dataset.parts}
-            footers = read_footers((dataset.folder, tuple(listed[p] for p in paths.values())))
-            self._rows_of_part = dict(zip(paths, (p.rows for p in footers.parts), strict=True))
+            footers = read_footers(dataset.folder, [listed[path] for path in paths.values()])
+            for part_id, part in zip(paths, footers.parts, strict=True):
+                self._rows_of_part[part_id] = part.rows
 
     def cut(self, ranges: Sequence[RowRange]) -> tuple[RowRange, ...]:
-        pieces = []
+        divided = []
         for row_range in ranges:
             if row_range.ids in self._totals:
-                pieces += told_apart(row_range, self._totals[row_range.ids], self._rows_of_part)
+                divided += told_apart(row_range, self._totals[row_range.ids], self._rows_of_part)
             else:
-                pieces.append(row_range)
-        return tuple(pieces)
+                divided.append(row_range)
+        return tuple(divided)
 
 
 def with_parts_told_apart(
     file_sets: Sequence[FileSet], dataset: Dataset, unchanged: Collection[str], wherever: set[str]
 ) -> dict[tuple[str, str], FileSet]:
-    """By key, those of the sets that have a range of several parts, after a RangeCutter."""
-    joint = [each for each in file_sets if any(len(r.parts) > 1 for r in each.ranges)]
-    cutter = RangeCutter((r for each in joint for r in each.ranges), dataset, unchanged, wherever)
-    return {each.key: replace(each, ranges=cutter.cut(each.ranges)) for each in joint}
+    """By key, the sets that have a range of several parts, with such ranges divided by part."""
+    joint_sets = [
+        file_set for file_set in file_sets if any(map(_has_several_parts, file_set.ranges))
+    ]
+    ranges = [row_range for file_set in joint_sets for row_range in file_set.ranges]
+    cutter = RangeCutter(ranges, dataset, unchanged, wherever)
+    return {
+        file_set.key: replace(file_set, ranges=cutter.cut(file_set.ranges))
+        for file_set in joint_sets
+    }
+
+
+def _has_several_parts(row_range: RowRange) -> bool:
+    return len(row_range.parts) > 1

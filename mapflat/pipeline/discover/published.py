@@ -1,4 +1,7 @@
-"""The schema of the published files, which a later run adds to and does not take from."""
+"""The schema of the published files, which a later run adds to and does not take from.
+
+It reads the footers of one published file set, and writes nothing.
+"""
 
 from __future__ import annotations
 
@@ -39,6 +42,8 @@ _LEAVE_COLUMNS_ALONE = (
 
 @dataclass(frozen=True, kw_only=True)
 class PublishedSchema:
+    """The published columns, and which of them today's rules leave as they are."""
+
     column_map: ColumnMap  # of one of the main files
     tables: dict[str, FlatTable]  # each with the columns of all its folders
     folders: dict[str, FlatTable]  # by suffix
@@ -53,9 +58,14 @@ class PublishedSchema:
     def staying_columns(self, table: Table) -> FlatTable | None:
         """Those of a table's published columns that the new version must have too."""
         old = self.tables.get(table.name)
-        if old is None or (table.name != MAIN_TABLE and table.name not in self.unchanged):
+        if old is None:
             return None
-        fields = self.unchanged if table.name == MAIN_TABLE else [f.name for f in old.root.children]
+        if table.name == MAIN_TABLE:
+            fields = self.unchanged
+        elif table.name in self.unchanged:
+            fields = frozenset(field.name for field in old.root.children)
+        else:
+            return None
         staying = columns_that_stay(old, table.root, fields)
         if self.rules_changed:  # the row number comes back if the new rules need it
             return replace(staying, columns=tuple(c for c in staying.columns if c.path))
@@ -103,6 +113,7 @@ class PublishedSchema:
 
     @property
     def is_numbered(self) -> bool:
+        """Whether the main table has a column of row numbers."""
         return "row" in self.tables[MAIN_TABLE].branch().columns
 
 
@@ -123,11 +134,12 @@ def _indexed_in(table: FlatTable) -> set[Place]:
     branches: list[Branch] = [table.branch()]
     for branch in branches:
         branches += branch.children
-    lists = (each for each in branches if each.node.kind == "list" and each.children)
+    lists = [branch for branch in branches if branch.node.kind == "list" and branch.children]
     return {table.source_place(branch.path) for branch in lists}
 
 
 def partition_keys_of(partitions: Iterable[str]) -> tuple[str, ...]:
+    """The keys in these Hive folders' names, in the order in which they first occur."""
     keys = (key for partition in dict.fromkeys(partitions) for key in partition_values(partition))
     return tuple(dict.fromkeys(keys))
 
@@ -135,14 +147,15 @@ def partition_keys_of(partitions: Iterable[str]) -> tuple[str, ...]:
 def published_schema(
     assessment: Assessment, work: Work, output: Location
 ) -> PublishedSchema | None:
-    """None where the run starts afresh, or no published file is left to tell."""
+    """The published schema. None where the run starts afresh, or no file is left to tell it."""
     version = work.version
     if not version or _starts_afresh(assessment, work, version):
         return None
-    intact = [each for each in version.file_sets if each.key not in work.damaged]
+    intact = [file_set for file_set in version.file_sets if file_set.key not in work.damaged]
     if not intact:
         return None
-    newest = newest_of([each for each in intact if each.schema == version.schema] or intact)
+    with_all_columns = [file_set for file_set in intact if file_set.schema == version.schema]
+    newest = newest_of(with_all_columns or intact)
     first_files = {file.suffix: file for file in reversed(newest.files)}
     files = FlatFileSet.open(output, list(first_files.values()))
     column_map = files.column_map
@@ -175,6 +188,7 @@ def _starts_afresh(assessment: Assessment, work: Work, version: Version) -> bool
 def _under_same_rules(
     columns: list[str], version: Version, assessment: Assessment, *, names_aside: bool
 ) -> frozenset[str]:
+    """Those of the top-level source columns whose rules are as they were for `version`."""
     if not assessment.settings_changed:
         return frozenset(columns)
     if version.settings is None:
@@ -189,7 +203,9 @@ def _under_same_rules(
         return frozenset()
     changed = [path for path in version.source_columns if old.rule(path) != new.rule(path)]
     return frozenset(
-        column
-        for column in columns
-        if not any(f"{path}.".startswith(f"{column}.") for path in changed)
+        column for column in columns if not any(_is_within(path, column) for path in changed)
     )
+
+
+def _is_within(path: str, column: str) -> bool:
+    return path == column or path.startswith(f"{column}.")

@@ -1,10 +1,15 @@
-"""Discover: read the footers of the parts to convert, and unify their schemas."""
+"""Discover: read the footers of the parts to convert, and unify their schemas.
+
+It reads footers of parts and of published files, and rows only to settle a conflict between
+types. It writes nothing.
+"""
 
 from __future__ import annotations
 
 import difflib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -16,7 +21,7 @@ from mapflat.ledger.assessment import Assessment
 from mapflat.parquet.schema import Node, dotted
 from mapflat.pipeline.discover.descriptions import PartDescription, describe_columns
 from mapflat.pipeline.discover.drift import PUBLISHED_FILES, places_in, unified_root
-from mapflat.pipeline.discover.footers import Footers, Part, read_footers
+from mapflat.pipeline.discover.footers import Part, SourceFooters, read_footers
 from mapflat.pipeline.discover.published import PublishedSchema, partition_keys_of, published_schema
 from mapflat.pipeline.discover.table_footers import (
     TABLE_SCHEMA,
@@ -34,7 +39,9 @@ _PARTS_PER_TASK = 128
 
 
 class SourceSchema(Struct, frozen=True):
-    parts: tuple[Part, ...]  # those that the run reads
+    """The parts that a run reads, and one schema for them and for the published rows."""
+
+    parts: tuple[Part, ...]
     # The unified schema, less the columns that rules drop.
     root: Node
     # Each distinct schema of those parts, under the first that has it.
@@ -42,7 +49,7 @@ class SourceSchema(Struct, frozen=True):
     columns: tuple[str, ...]  # every dotted path, dropped or not
     dropped: tuple[str, ...]
     partition_keys: tuple[str, ...]
-    column_loads: dict[str, int]
+    column_loads: dict[str, int]  # the decoded size of each top-level column, over all `parts`
     # What the footer keys say: of each part that is read, by path, and of the columns of `root`.
     descriptions: dict[str, PartDescription]
     meanings: Columns
@@ -64,6 +71,8 @@ class SourceSchema(Struct, frozen=True):
 
 @dataclass(frozen=True)
 class Discovered:
+    """What the run has to do, the schema that is published, and the one that it will have."""
+
     work: Work
     published: PublishedSchema | None
     source: SourceSchema
@@ -76,24 +85,7 @@ def discover(job: Job, assessment: Assessment) -> Discovered:
     if job.output and not work.has_other_columns:
         published = published_schema(assessment, work, job.output)
     footers = _read_footers(job, list(work.to_read))
-    staying = work.staying_parts
-    partitions = [part.partition for part in staying]
-    partitions += [part.partition for part in footers.parts]
-
-    published_root = published.root if published else None
-    statements = []
-    if published and staying:
-        statements = [
-            Statement(
-                PUBLISHED_FILES,
-                published.root,
-                published.meanings,
-                keeps_its_chunks=not work.encodes_all,
-                is_format_1=published.column_map.is_format_1,
-            )
-        ]
-    known_columns = work.version.source_columns if work.version and staying else ()
-    source = _unified(footers, job, partitions, published_root, known_columns, statements, work)
+    source = _unified(job, footers, work, published)
     if published:
         source = replace(source, needs=published.with_columns_that_stay(source.needs, source.root))
     return Discovered(work, published, source)
@@ -103,49 +95,51 @@ def source_schema(job: Job) -> SourceSchema:
     """The schema of all the dataset's parts, whatever has been published of it."""
     if job.dataset.problem:
         raise job.dataset.problem
-    footers = _read_footers(job, job.dataset.parts)
-    return _unified(footers, job, [part.partition for part in footers.parts])
+    return _unified(job, _read_footers(job, job.dataset.parts), work=None, published=None)
 
 
-def _read_footers(job: Job, parts: Sequence[SourcePart]) -> Footers:
-    footers = Footers()
+def _read_footers(job: Job, parts: Sequence[SourcePart]) -> SourceFooters:
+    footers = SourceFooters()
     total = sum(part.size for part in parts)
     job.report("discover", 0, total)
     batches = [tuple(parts[n : n + _PARTS_PER_TASK]) for n in range(0, len(parts), _PARTS_PER_TASK)]
-    run = job.runner.map if len(batches) > 1 else map
-    folder = job.dataset.folder
-    if table := job.dataset.table:
+    run = job.runner.map if len(batches) > 1 else map  # one task is not worth a worker's time
+    table = job.dataset.table
+    if table:
         footers.variants[table.record.schema.root] = TABLE_SCHEMA
         footers.table_files = files_of(table, parts)
-        tasks = (TableFootersTask.of(table, batch, footers.table_files) for batch in batches)
-        results = run(read_table_footers, list(tasks))
+        tasks = [TableFootersTask.of(table, batch, footers.table_files) for batch in batches]
+        results = run(read_table_footers, tasks)
     else:
-        results = run(read_footers, [(folder, batch) for batch in batches])
-    for more in results:
-        footers.parts += more.parts
-        for root, part in more.variants.items():
-            footers.variants.setdefault(root, part)
-        footers.loads.update(more.loads)
-        footers.descriptions.update(more.descriptions)
-        job.report("discover", sum(part.size for part in footers.parts), total)
+        results = run(partial(read_footers, job.dataset.folder), batches)
+    done = 0
+    for result in results:
+        footers.add(result)
+        done += sum(part.size for part in result.parts)
+        job.report("discover", done, total)
     return footers
 
 
 def _unified(
-    footers: Footers,
-    job: Job,
-    partitions: list[str],
-    published_root: Node | None = None,
-    known_columns: tuple[str, ...] = (),
-    published: Sequence[Statement] = (),
-    work: Work | None = None,
+    job: Job, footers: SourceFooters, work: Work | None, published: PublishedSchema | None
 ) -> SourceSchema:
+    """One schema for these footers, and for whatever is published."""
     settings = job.settings
-    variants = {part: root for root, part in footers.variants.items()}
-    schemas = {PUBLISHED_FILES: published_root, **variants} if published_root else variants
+    variants = {path: root for root, path in footers.variants.items()}
+    schemas = {PUBLISHED_FILES: published.root, **variants} if published else variants
     root, dropped = unified_root(job, schemas, footers, work)
+
+    partitions: list[str] = []
+    known_columns: tuple[str, ...] = ()
+    statements = []
+    if work and work.version and work.staying_parts:
+        partitions += [part.partition for part in work.staying_parts]
+        known_columns = work.version.source_columns
+        if published:
+            statements.append(_statement_of(published, work))
+    partitions += [part.partition for part in footers.parts]
     columns = tuple(dict.fromkeys([*known_columns, *map(dotted, places_in(schemas.values()))]))
-    meanings = describe_columns(footers.descriptions, root, settings, job.dataset.name, published)
+    meanings = describe_columns(footers.descriptions, root, settings, job.dataset.name, statements)
     return SourceSchema(
         parts=tuple(footers.parts),
         root=root,
@@ -153,7 +147,7 @@ def _unified(
         columns=columns,
         dropped=tuple(map(dotted, dropped)),
         partition_keys=partition_keys_of(partitions),
-        column_loads=dict(footers.loads),
+        column_loads=dict(footers.decoded_sizes),
         descriptions=footers.descriptions,
         meanings=meanings,
         needs=meanings.needs,
@@ -163,9 +157,28 @@ def _unified(
     )
 
 
+def _statement_of(published: PublishedSchema, work: Work) -> Statement:
+    """What the published files say of their columns."""
+    return Statement(
+        PUBLISHED_FILES,
+        published.root,
+        published.meanings,
+        keeps_its_chunks=not work.encodes_all,
+        is_format_1=published.column_map.is_format_1,
+    )
+
+
 def _near_misses(settings: Settings, columns: tuple[str, ...]) -> dict[str, str]:
-    """Most rules are for other datasets' columns, so only what looks like a slip is reported."""
-    unused = [rule for rule in settings.columns if not any(matches(c, rule) for c in columns)]
-    folded = {column.casefold(): column for column in columns} if unused else {}
-    close = {rule: difflib.get_close_matches(rule.casefold(), folded, 1, 0.85) for rule in unused}
-    return {rule: folded[names[0]] for rule, names in close.items() if names}
+    """The rules that match no column but look like a slip, each with the column that was meant.
+
+    Other unused rules are not reported, since most are for other datasets' columns.
+    """
+    near_misses = {}
+    by_folded_name = {column.casefold(): column for column in columns}
+    for rule in settings.columns:
+        if any(matches(column, rule) for column in columns):
+            continue
+        closest = difflib.get_close_matches(rule.casefold(), by_folded_name, n=1, cutoff=0.85)
+        if closest:
+            near_misses[rule] = by_folded_name[closest[0]]
+    return near_misses

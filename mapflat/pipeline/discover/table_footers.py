@@ -16,12 +16,12 @@ from mapflat.parquet.julian import Calendar
 from mapflat.parquet.schema import Place, dotted
 from mapflat.pipeline.discover.descriptions import PartDescription
 from mapflat.pipeline.discover.footers import (
-    Footers,
     Part,
     RowGroupSizes,
-    group_of,
+    SourceFooters,
     part_footer,
     reading_part,
+    sizes_of,
 )
 from mapflat.sources.snapshot import Dataset, SourcePart
 from mapflat.sources.tables.footers import FileView, TableFooters, view_of
@@ -32,6 +32,10 @@ from mapflat.storage import Location
 
 # Stands in a part's place where schemas are unified.
 TABLE_SCHEMA = "the table's schema"
+# Stands for the files of a table that has none.
+_EMPTY_PART = Part(
+    NO_ROWS, partition="", size=0, footer_checksum=0, calendar=Calendar(), row_groups=()
+)
 
 
 @dataclass(frozen=True)
@@ -45,8 +49,8 @@ class TableFootersTask:
     def of(
         cls, table: Table, parts: Sequence[SourcePart], files: dict[str, TableFile]
     ) -> TableFootersTask:
-        own = {part.path: files[part.path] for part in parts if part.path != NO_ROWS}
-        return cls(table.log.folder, table.record.schema, parts, own)
+        their_files = {part.path: files[part.path] for part in parts if part.path != NO_ROWS}
+        return cls(table.log.folder, table.record.schema, parts, their_files)
 
 
 def files_of(table: Table, parts: Sequence[SourcePart]) -> dict[str, TableFile]:
@@ -56,20 +60,25 @@ def files_of(table: Table, parts: Sequence[SourcePart]) -> dict[str, TableFile]:
     return {file.path: file for file in files if file.path in paths}
 
 
-def read_table_footers(task: TableFootersTask) -> Footers:
-    footers = Footers()
+def read_table_footers(task: TableFootersTask) -> SourceFooters:
+    """Read and check the footers of some parts of a table."""
+    footers = SourceFooters()
     reader = FooterReader()
     views = TableFooters(task.schema)
-    seen: set[FileSchema] = set()
+    checked_schemas: set[FileSchema] = set()
     descriptions: dict[tuple[Calendar, bool], PartDescription] = {}
 
     def read(entry: SourcePart, tail: bytes) -> Part:
         footer = reader.parse(tail)
-        outline = checked_outline(footer, entry.size, new_schema=footer.schema not in seen)
-        seen.add(footer.schema)
+        outline = checked_outline(
+            footer, entry.size, new_schema=footer.schema not in checked_schemas
+        )
+        checked_schemas.add(footer.schema)
         view = views.view(footer.schema)
         file = task.files[entry.path]
-        groups = [group_of(group, view.schema, footers.loads) for group in outline.row_groups]
+        groups = [
+            sizes_of(group, view.schema, footers.decoded_sizes) for group in outline.row_groups
+        ]
         return Part(
             path=entry.path,
             partition="",
@@ -84,26 +93,27 @@ def read_table_footers(task: TableFootersTask) -> Footers:
     tails = task.folder.concurrently(lambda e: read_tail(task.folder / e.path, e.size), stored)
     for entry in task.parts:
         if entry.path == NO_ROWS:
-            part = Part(entry.path, "", 0, 0, Calendar(), ())
+            part = _EMPTY_PART
         else:
             with reading_part(entry.path):
                 part = read(entry, next(tails))
-        likeness = (part.calendar, part.rows > 0)
-        if likeness not in descriptions:
-            descriptions[likeness] = _description(part, task.schema)
+        kind = (part.calendar, part.rows > 0)
+        if kind not in descriptions:
+            descriptions[kind] = _description(part, task.schema)
         footers.parts.append(part)
-        footers.descriptions[part.path] = descriptions[likeness]
+        footers.descriptions[part.path] = descriptions[kind]
     return footers
 
 
 def _description(part: Part, schema: TableSchema) -> PartDescription:
-    """A table's readers go by its schema, and see nothing of the keys in its files' footers."""
-    said = PartFooter(part.path, {}, schema.root, part.rows, part.calendar)
-    described = describe_part(said, lambda column, enough: None)
+    """A description without footer keys, since a table's readers go by its schema alone."""
+    summary = PartFooter(part.path, {}, schema.root, part.rows, part.calendar)
+    described = describe_part(summary, lambda column, enough: None)
     return PartDescription(schema.root, described.description, None, part.rows > 0)
 
 
 def _without_deleted(groups: list[RowGroupSizes], deleted: bytes) -> Iterator[RowGroupSizes]:
+    """The row groups with their live rows, given the packed positions of a part's deleted ones."""
     if not deleted:
         yield from groups
         return
@@ -117,8 +127,8 @@ def _without_deleted(groups: list[RowGroupSizes], deleted: bytes) -> Iterator[Ro
     start = 0
     for group in groups:
         first, end = np.searchsorted(positions, (start, start + group.rows))
-        own = positions[first:end] - start
-        yield replace(group, rows=group.rows - len(own), deleted=packed(own))
+        deleted_here = positions[first:end] - start
+        yield replace(group, rows=group.rows - len(deleted_here), deleted=packed(deleted_here))
         start += group.rows
 
 

@@ -1,4 +1,8 @@
-"""What a run has to do: which parts it reads, and which published files it writes again."""
+"""What a run has to do: which parts it reads, and which published files it writes again.
+
+Whatever is marked as superseded here is missing from the next version unless it is in `to_read`.
+It reads a few footers of parts, and writes nothing.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +21,7 @@ from mapflat.sources.snapshot import SourcePart
 
 @dataclass(frozen=True, kw_only=True)
 class Work:
-    """A first migration is the case of no version, in which every part is added."""
+    """The parts to read and the sets to write. A first migration has no version, and adds all."""
 
     batch: int = 0  # the number of this run among the dataset's
     version: Version | None = None
@@ -36,9 +40,8 @@ class Work:
     lost: list[FileSet] = field(default_factory=list)
     # The lost sets that a forced run goes on without. They are among `touched`.
     given_up: list[FileSet] = field(default_factory=list)
-    damaged: set[tuple[str, str]] = field(
-        default_factory=set
-    )  # the keys of sets that are unreadable
+    # The keys of the sets that cannot be read.
+    damaged: set[tuple[str, str]] = field(default_factory=set)
 
     @cached_property
     def staying_parts(self) -> list[PartRecord]:
@@ -50,17 +53,15 @@ class Work:
 
     @property
     def partitions(self) -> set[str]:
-        """Those of the new version's parts."""
+        """The partitions of the new version's parts."""
         return {part.partition for part in (*self.staying_parts, *self.to_read.values())}
 
 
 def plan_work(assessment: Assessment) -> Work:
-    """Raises the refusal, if the change of the source is one that a run must not act on."""
+    """The work that the source's change calls for. Raises the refusal, if a run must not act."""
     change = assessment.change
     version = assessment.version
-    # After a rollback, the withdrawn versions have the highest numbers.
-    earlier = filter(None, (version, *assessment.state.retained))
-    batch = 1 + max((each.batch for each in earlier), default=-1)
+    batch = _next_batch(assessment)
     to_read = {part: PartRecord.of(part, batch) for part in change.added}
     if not version:
         return Work(change=change, to_read=to_read)
@@ -75,39 +76,30 @@ def plan_work(assessment: Assessment) -> Work:
         if old_id not in frozen:
             to_read[part] = PartRecord.of(part, batch)
 
+    # The published parts that are still in the source as they were, by id.
     originals = {record.id: record for record in change.kept if record.id not in frozen}
     damaged = {file_set.key for file_set in assessment.damage.file_sets}
     read_again = originals.keys() & parts_of(assessment.damage.file_sets)
     if encodes_all:
         read_again = set(originals)
 
-    lost_keys = {file_set.key for file_set in lost}
     superseded = leaving | read_again
-    touched = []
-    untouched = []
-    for file_set in version.file_sets:
-        if file_set.key in lost_keys:
-            continue
-        is_affected = bool(superseded) and any(part.id in superseded for part in file_set.parts)
-        # A table's log supplies the columns that an older file lacks.
-        lacks_columns = file_set.schema != version.schema and not version.placement.is_table
-        is_outdated = encodes_all or lacks_columns
-        if is_affected or is_outdated or file_set.key in damaged:
-            touched.append(file_set)
-        else:
-            untouched.append(file_set)
-
+    touched, untouched = _touched_and_untouched(
+        version, lost=lost, damaged=damaged, superseded=superseded, encodes_all=encodes_all
+    )
     # Only the files record the columns, so one must still have them all when the newest leave.
-    has_all_columns = any(each.schema == version.schema for each in (*untouched, *lost))
+    has_all_columns = any(file_set.schema == version.schema for file_set in (*untouched, *lost))
     if untouched and not has_all_columns and not to_read and not read_again:
         touched.append(untouched.pop())
 
-    listed = {part.path: part for part in assessment.dataset.parts}
+    # Format 1 has ranges of several parts, which must be divided or else treated as one.
     readable = [file_set for file_set in touched if file_set.key not in damaged]
-    exact = with_parts_told_apart(readable, assessment.dataset, originals, wherever=superseded)
-    for file_set in exact.values():
+    divided = with_parts_told_apart(readable, assessment.dataset, originals, wherever=superseded)
+    for file_set in divided.values():
         read_again = _read_as_whole_ranges(file_set, leaving, read_again, originals)
-    touched = [exact.get(file_set.key, file_set) for file_set in touched]
+    touched = [divided.get(file_set.key, file_set) for file_set in touched]
+
+    listed = {part.path: part for part in assessment.dataset.parts}
     for part_id in read_again:
         record = originals[part_id]
         to_read[listed[record.path]] = record
@@ -126,16 +118,56 @@ def plan_work(assessment: Assessment) -> Work:
         given_up=assessment.lost if assessment.force else [],
         damaged=damaged,
     )
-    if assessment.loss and not to_read:
-        if not touched:
-            raise assessment.loss
-        if not work.staying_parts:
-            remedy = "Restore a file from a backup, or set skip = true for the dataset."
-            raise RefusedError(f"{assessment.loss.cause}, and no other row is left", remedy)
+    _require_progress(assessment, work)
     return work
 
 
+def _next_batch(assessment: Assessment) -> int:
+    """A number that no run has had. After a rollback, the withdrawn versions have the highest."""
+    batches = [version.batch for version in assessment.state.retained]
+    if assessment.version:
+        batches.append(assessment.version.batch)
+    return max(batches, default=-1) + 1
+
+
+def _touched_and_untouched(
+    version: Version,
+    *,
+    lost: list[FileSet],
+    damaged: set[tuple[str, str]],
+    superseded: set[str],
+    encodes_all: bool,
+) -> tuple[list[FileSet], list[FileSet]]:
+    """The sets that are written again, and those that stay as they are. Lost ones are neither."""
+    lost_keys = {file_set.key for file_set in lost}
+    touched = []
+    untouched = []
+    for file_set in version.file_sets:
+        if file_set.key in lost_keys:
+            continue
+        loses_rows = bool(superseded) and any(part.id in superseded for part in file_set.parts)
+        # A table's log supplies the columns that an older file lacks.
+        lacks_columns = file_set.schema != version.schema and not version.placement.is_table
+        if encodes_all or loses_rows or lacks_columns or file_set.key in damaged:
+            touched.append(file_set)
+        else:
+            untouched.append(file_set)
+    return touched, untouched
+
+
+def _require_progress(assessment: Assessment, work: Work) -> None:
+    """Where published rows are lost, refuse a run that would change nothing or keep no row."""
+    if not assessment.loss or work.to_read:
+        return
+    if not work.touched:
+        raise assessment.loss
+    if not work.staying_parts:
+        remedy = "Restore a file from a backup, or set skip = true for the dataset."
+        raise RefusedError(f"{assessment.loss.cause}, and no other row is left", remedy)
+
+
 def _has_other_columns(assessment: Assessment) -> bool:
+    """Whether a source table's schema has changed such that published rows read differently."""
     old = assessment.replaced_schema
     table = assessment.dataset.table
     if not old or not table:
@@ -154,8 +186,9 @@ def _read_as_whole_ranges(
         if len(row_range.parts) == 1:
             continue
         staying = {part.id for part in row_range.parts} - leaving
-        if len(staying) == len(row_range.parts):
-            if not staying <= read_again:
+        no_part_leaves = len(staying) == len(row_range.parts)
+        if no_part_leaves:
+            if not staying <= read_again:  # some have no original, so all keep their flat rows
                 read_again = read_again - staying
         elif staying <= originals.keys():
             read_again = read_again | staying

@@ -1,4 +1,7 @@
-"""The reasons to refuse a dataset before any row is read. `plan` asks here too."""
+"""The reasons to refuse a dataset before any row is read. `plan` asks here too.
+
+It lists the dataset's output folders and reads footers there, and writes nothing.
+"""
 
 from __future__ import annotations
 
@@ -37,23 +40,28 @@ def _require_admissible(workspace: Workspace, assessment: Assessment) -> None:
     workspace.require_parts_apart(dataset, [*change.added, *change.rewritten.values()])
     if not assessment.version:
         require_not_published_under_another_name(workspace.store, dataset)
-        _require_strays_replaceable(assessment)
+        _require_unrecorded_files_replaceable(assessment)
     if not assessment.version or assessment.damage.foreign or assessment.damage.log_problem:
+        # The output folders may hold what someone else put there.
         destination = destination_of(workspace.store, state, assessment.placement)
         destination.require_own({MAIN_FOLDER, *suffixes_of(state)})
 
 
-def _require_strays_replaceable(assessment: Assessment) -> None:
-    """A state that is empty does not say whose rows the output holds, but the footers do."""
+def _require_unrecorded_files_replaceable(assessment: Assessment) -> None:
+    """Refuse to replace flat files that the state does not know, if they are last copies.
+
+    An empty state does not say whose rows the output holds, but the footers do.
+    """
     listed = {part.path for part in assessment.dataset.parts}
-    for stray in assessment.state.strays:
-        file = assessment.store.output(assessment.state.name, stray.suffix) / stray.path
+    for unrecorded in assessment.state.strays:
+        file = assessment.store.output(assessment.state.name, unrecorded.suffix) / unrecorded.path
         try:
             described = FlatFile(file).column_map
         except (MapflatError, FileNotFoundError):  # a power cut left it short
             continue
         parts = {part.path for row_range in described.ranges for part in row_range.parts}
-        if gone := parts - listed:
+        gone = parts - listed
+        if gone:
             raise RefusedError(
                 f"its state is empty, and {file.url} has the rows of {min(gone)}, which has gone",
                 "Restore the state from a backup.",

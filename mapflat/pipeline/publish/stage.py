@@ -1,6 +1,12 @@
-"""Publish: put the checked files in place, and record it in the audit trail."""
+"""Publish: put the checked files in place, and record it in the audit trail.
+
+It writes the list of column names. All else is written, moved or deleted by the switch of
+`destinations/`, to which it says which earlier versions must stay.
+"""
 
 from __future__ import annotations
+
+import posixpath
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -19,8 +25,10 @@ from mapflat.pipeline.discover.published import PublishedSchema
 from mapflat.pipeline.job import Job
 from mapflat.pipeline.validate.stage import Validation
 
+_TOP_FOLDER = ""
 
-class _Names(Struct, frozen=True, kw_only=True):
+
+class _NameList(Struct, frozen=True, kw_only=True):
     """Every column name that a dataset has ever published, so that none gets a new meaning."""
 
     format: int = 1
@@ -28,8 +36,8 @@ class _Names(Struct, frozen=True, kw_only=True):
 
 
 def published_names(store: Store, dataset: str) -> list[Naming]:
-    found = read_record(store.names(dataset), _Names)
-    return found.names if found else []
+    name_list = read_record(store.names(dataset), _NameList)
+    return name_list.names if name_list else []
 
 
 def publish(
@@ -41,29 +49,17 @@ def publish(
     version: Version,
     entry: AuditEntry,
 ) -> DatasetState:
-    """The caller holds the dataset's lock."""
+    """Make `version` current, and return the new state. The caller holds the dataset's lock."""
     _require_checked(consolidated, validation)
     job.report("publish")
     state = assessment.state
-    written = {"", *(file.path.rpartition("/")[0] for file in consolidated.files)}
-    is_increment = len(consolidated.files) < len(version.files)
     destination = switching.destination_of(store, state, version.placement)
-    destination.require_own(consolidated.incoming_folders, written if is_increment else None)
+    destination.require_own(consolidated.incoming_folders, _folders_written(consolidated, version))
     if consolidated.new_names:
         names = [*published_names(store, state.name), *consolidated.new_names]
-        store.write(store.names(state.name), _Names(names=names))
+        store.write(store.names(state.name), _NameList(names=names))
 
-    earlier = list(state.retained)
-    if assessment.version:
-        is_whole = not assessment.damage.file_sets
-        earlier.insert(0, replace(assessment.version, replaced=version.created, is_whole=is_whole))
-    retained = retained_versions(
-        earlier,
-        version,
-        keep_versions=job.settings.keep_versions,
-        keeps_last_copies=job.settings.source_changes != "mirror",
-        lost={file_set.key for file_set in assessment.lost},
-    )
+    retained = _versions_to_retain(job, assessment, version)
     if state.refused_parts:
         state = replace(state, refused_parts=_still_refused(assessment, version))
     state = switching.commit(store, state, Switch(version, retained, entry, gone=assessment.gone))
@@ -72,8 +68,30 @@ def publish(
     return state
 
 
+def _folders_written(consolidated: Consolidated, version: Version) -> set[str] | None:
+    """The folders that an increment puts files in, the top one too. None if every file is new."""
+    if len(consolidated.files) == len(version.files):
+        return None
+    return {_TOP_FOLDER, *(posixpath.dirname(file.path) for file in consolidated.files)}
+
+
+def _versions_to_retain(job: Job, assessment: Assessment, version: Version) -> tuple[Version, ...]:
+    """The earlier versions whose files must stay once `version` is current, newest first."""
+    earlier = list(assessment.state.retained)
+    if assessment.version:
+        is_whole = not assessment.damage.file_sets
+        earlier.insert(0, replace(assessment.version, replaced=version.created, is_whole=is_whole))
+    return retained_versions(
+        earlier,
+        version,
+        keep_versions=job.settings.keep_versions,
+        keeps_last_copies=job.settings.source_changes != "mirror",
+        lost={file_set.key for file_set in assessment.lost},
+    )
+
+
 def _still_refused(assessment: Assessment, version: Version) -> dict[str, str]:
-    """A part that a run failed on is made good by newer parts in its partition, or by force."""
+    """The parts that a run failed on, less those made good by newer parts beside them or force."""
     if assessment.force:
         return {}
     written = {part.partition for part in version.parts.values() if part.batch == version.batch}
@@ -82,22 +100,24 @@ def _still_refused(assessment: Assessment, version: Version) -> dict[str, str]:
 
 
 def _require_checked(consolidated: Consolidated, validation: Validation) -> None:
-    if failed := next((check for check in validation.checks if not check.passed), None):
-        raise CheckFailedError(f"the {failed.name} check failed: {failed.detail}")
+    """Raise unless these very files have passed every check."""
+    for check in validation.checks:
+        if not check.passed:
+            raise CheckFailedError(f"the {check.name} check failed: {check.detail}")
     if not validation.passed or validation.version != consolidated.version:
         raise CheckFailedError(
             "these files have not been through every check", "Validate them first."
         )
     for file in consolidated.files:
-        found = consolidated.location(file).stat()
-        if found is None or (found.size, found.stamp) != (file.size, file.stamp):
+        entry = consolidated.location(file).stat()
+        if entry is None or (entry.size, entry.stamp) != (file.size, file.stamp):
             raise CheckFailedError(f"{file.path} changed after it was written", "Run again.")
 
 
 def changes_to_columns(
     store: Store, state: DatasetState, published: PublishedSchema | None, consolidated: Consolidated
 ) -> SchemaChanges:
-    """Against the version being replaced; nothing for a first version, or one that is gone."""
+    """How the columns differ from the current version's, if there is one that can be read."""
     if not state.current:
         return SchemaChanges()
     if published:
@@ -108,4 +128,4 @@ def changes_to_columns(
             old_tables = [flat.first_file(s).column_map.table for s in flat.column_map.folders]
         except MapflatError:
             return SchemaChanges()
-    return schema_changes(old_tables, (each.table for each in consolidated.folders))
+    return schema_changes(old_tables, (folder.table for folder in consolidated.folders))
