@@ -24,8 +24,9 @@ from mapflat.parquet import vector as vec
 from mapflat.parquet.adapt import NeedsNanosecondsError
 from mapflat.parquet.schema import Node
 from mapflat.parquet.vector import Array, Vector
+from mapflat.pipeline.convert.bands import plan_bands
 from mapflat.pipeline.convert.table_reader import source_reader
-from mapflat.pipeline.convert.units import Unit, plan_bands
+from mapflat.pipeline.convert.units import Unit
 from mapflat.verification.selection import Interval, SelectedRows, kept_between
 from mapflat.verification.task import ComparisonTask
 from mapflat.verification.verdict import Difference, MismatchError
@@ -144,8 +145,6 @@ def _source_fields(
     tables.sort(key=lambda table: bool(table.name))  # the main one goes first
     projector, column = Projector(tables, task.settings, json), unparsed_node(task.fields[name])
     for band in plan_bands(task.source, task.capacity, fold=True):
-        if not band.slices:
-            continue
         row = band.first_row
         nodes = [column, *task.carried_by(name)]
         stored = [node for node in nodes if node.name not in task.folded_keys]

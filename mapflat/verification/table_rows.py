@@ -39,7 +39,7 @@ def table_rows(
     fields = [field for field in table.columns if field.name in task.fields_to_read]
     footers = FooterReader()
     deletes = Deletes(engine, task.folder)
-    for part in (part for part in task.source.parts if part.groups):
+    for part in (part for part in task.source.parts if part.row_groups):
         file = task.source.table_files[part.path]
         footer = footers.read(task.folder / part.path, part.size)
         live = deletes.live_rows(file, footer.decode(wire.FileOutline).num_rows)

@@ -46,7 +46,7 @@ class ComparisonTask:
 
     def value_count(self, name: str) -> int:
         """About how many values a source column has. A map's key and value count as one."""
-        return self.source.column_loads.get(name, 0) // BYTES_PER_VALUE // 2
+        return self.source.decoded_sizes.get(name, 0) // BYTES_PER_VALUE // 2
 
     def carried_by(self, name: str) -> list[Node]:
         """The main table's columns that the child table of a column repeats, if it has one."""

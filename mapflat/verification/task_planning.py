@@ -63,7 +63,7 @@ def _group_count(whole: ComparisonTask) -> int:
     needed = math.ceil(memory / whole.capacity.unit_memory)
     fastest = math.ceil(memory / _FASTEST_TASK_MEMORY)
     chunks = whole.main.sizes.chunks
-    chunks += sum(group.chunks for part in whole.source.parts for group in part.groups)
+    chunks += sum(group.chunks for part in whole.source.parts for group in part.row_groups)
     values = sum(map(whole.value_count, whole.fields))
     affordable = values // (_VALUES_PER_PARSED_CHUNK * chunks + 1)
     return max(needed, min(fastest, affordable), 1)
@@ -72,7 +72,7 @@ def _group_count(whole: ComparisonTask) -> int:
 def _memory_in_duckdb(whole: ComparisonTask) -> int:
     """About what DuckDB would hold to read all columns of both sides at once."""
     source = whole.source
-    groups = [group for part in source.parts for group in part.groups]
+    groups = [group for part in source.parts for group in part.row_groups]
     values_per_row = sum(map(whole.value_count, whole.fields)) // max(source.rows, 1)
     source_rows_at_once = min(max((group.rows for group in groups), default=0), VECTOR_ROWS)
     flat_rows_at_once = min(whole.main.rows, VECTOR_ROWS)
@@ -111,8 +111,8 @@ def _of_parts(whole: ComparisonTask, parts: slice, select: RowSelector) -> Compa
     source = structs.replace(
         whole.source,
         parts=whole.source.parts[parts],
-        column_loads={
-            name: round(size * fraction) for name, size in whole.source.column_loads.items()
+        decoded_sizes={
+            name: round(size * fraction) for name, size in whole.source.decoded_sizes.items()
         },
     )
     return replace(whole, source=source, tables=select(parts), first_row=int(starts[parts.start]))

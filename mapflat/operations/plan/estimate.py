@@ -96,7 +96,7 @@ def _probe(job: Job, source: SourceSchema, surveyed: Surveyed, bands: list[Band]
     decoded = decoded_size(source)
     budget = max(decoded * _PROBED_FRACTION, _LEAST_PROBED_BYTES)
     budget = min(budget, job.runner.capacity.unit_memory)
-    decoded_in_chosen = sum(source.column_loads.get(name, 0) for name in weights)
+    decoded_in_chosen = sum(source.decoded_sizes.get(name, 0) for name in weights)
     head = _head(band, budget * decoded / max(decoded_in_chosen, 1))
     probed_rows = head.batches[0]
     of_row_group = probed_rows / band.batches[0]

@@ -123,8 +123,6 @@ class Band(Struct, frozen=True):
         """The rows that are decoded and flattened at a time: a row group's, or all its folders'."""
         return (self.rows,) if self.joins_folders else self.row_counts
 
-    slices = batches
-
     @property
     def is_streamed(self) -> bool:
         """Whether its source row group is decoded a batch at a time, and not whole."""

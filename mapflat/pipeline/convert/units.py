@@ -8,7 +8,6 @@ from collections.abc import Mapping
 from msgspec import Struct
 
 from mapflat.pipeline.convert.bands import Band
-from mapflat.pipeline.convert.bands import plan_bands as plan_bands
 from mapflat.pipeline.discover.stage import SourceSchema
 
 
@@ -28,7 +27,7 @@ def plan_units(band: Band, source: SourceSchema, memory: int) -> list[Unit]:
     count = min(math.ceil(decoded_size / (2 * memory)), len(names))
     if count < 2 or any(group.is_tiny for group in band.source_groups):
         return [Unit(band, tuple(names))]
-    sizes = {name: source.column_loads.get(name, 0) for name in names}
+    sizes = {name: source.decoded_sizes.get(name, 0) for name in names}
     return [
         Unit(band, columns, first=number == 0)
         for number, columns in enumerate(divide_evenly(sizes, count))

@@ -68,10 +68,6 @@ class Part(Struct, frozen=True, array_like=True, gc=False):
     def rows(self) -> int:
         return sum(group.rows for group in self.row_groups)
 
-    @property
-    def groups(self) -> tuple[RowGroupSizes, ...]:
-        return self.row_groups
-
     def require_footer(self, footer: Footer) -> None:
         """Raise unless this is still the footer that discover read."""
         if footer.checksum != self.footer_checksum:

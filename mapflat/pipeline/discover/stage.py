@@ -49,7 +49,7 @@ class SourceSchema(Struct, frozen=True):
     columns: tuple[str, ...]  # every dotted path, dropped or not
     dropped: tuple[str, ...]
     partition_keys: tuple[str, ...]
-    column_loads: dict[str, int]  # the decoded size of each top-level column, over all `parts`
+    decoded_sizes: dict[str, int]  # the decoded size of each top-level column, over all `parts`
     # What the footer keys say: of each part that is read, by path, and of the columns of `root`.
     descriptions: dict[str, PartDescription]
     meanings: Columns
@@ -147,7 +147,7 @@ def _unified(
         columns=columns,
         dropped=tuple(map(dotted, dropped)),
         partition_keys=partition_keys_of(partitions),
-        column_loads=dict(footers.decoded_sizes),
+        decoded_sizes=dict(footers.decoded_sizes),
         descriptions=footers.descriptions,
         meanings=meanings,
         needs=meanings.needs,
