@@ -199,12 +199,12 @@ def _check_lists_or_maps(cells: FlatCells, source: PathValues) -> Mask:
     fills_its_cell = _check_children(cells, source, items.only(has_cell))
     if fills_its_cell.all():
         return lengths > 0
-    is_filled = ~has_cell  # entries that went to JSON are values too
-    is_filled[has_cell] = fills_its_cell
-    # A list or map is filled if any item is, which a running count of the filled ones tells.
-    filled_before = np.concatenate([[0], np.cumsum(is_filled)])
-    ends = np.cumsum(lengths)
-    return filled_before[ends] > filled_before[ends - lengths]
+    # A list or map is filled if any item is. One that went to JSON always is.
+    unfilled = np.flatnonzero(~fills_its_cell)
+    if not has_cell.all():
+        unfilled = np.flatnonzero(has_cell)[unfilled]
+    unfilled_counts = np.diff(np.searchsorted(unfilled, np.cumsum(lengths)), prepend=0)
+    return lengths > unfilled_counts
 
 
 def _require_consecutive_indexes(lists: PathGroup) -> None:

@@ -135,9 +135,12 @@ class Engine:
 
         The window's first row is always there, so that the columns' types are known.
         """
-        rows = f"select {ROW_POSITION} as n, {_selected(columns)} from {self._scan([file])}"
-        in_window = f"n >= {window.start} and n < {window.stop}"
-        filled = " or ".join([f"n = {window.start}", *(f"c{n} is not null" for n in columns)])
+        # Parsing the query takes much of the time, so it names nothing: #1 is the row's position.
+        selected = ",".join(f"#{position + 1}" for position in columns)
+        rows = f"select {ROW_POSITION}, {selected} from {self._scan([file])}"
+        in_window = f"#1 >= {window.start} and #1 < {window.stop}"
+        tests = [f"#{number + 2} notnull" for number in range(len(columns))]
+        filled = " or ".join([f"#1 = {window.start}", *tests])
         return self._batches(f"from ({rows}) where {in_window} and ({filled})", VECTOR_ROWS)
 
     def count_rows(self, file: SizedFile) -> int:
@@ -168,7 +171,8 @@ class Engine:
         return mask_of(answers.column(0).combine_chunks())
 
     def _query(self, files: Sequence[SizedFile], columns: Sequence[int]) -> str:
-        return f"select {_selected(columns)} from {self._scan(files)}"
+        selected = ", ".join(f"#{position + 1} as c{position}" for position in columns)
+        return f"select {selected} from {self._scan(files)}"
 
     def _scan(self, files: Sequence[SizedFile]) -> str:
         names = ", ".join(duck.quote_text(self._name(file)) for file in files)
@@ -210,10 +214,6 @@ class Engine:
             if any(limit in message for limit in _LIMITS):
                 raise UnreadableError(f"DuckDB cannot read it ({cause})") from None
             raise DamagedError(f"DuckDB finds it damaged ({cause})") from None
-
-
-def _selected(columns: Sequence[int]) -> str:
-    return ", ".join(f"#{position + 1} as c{position}" for position in columns)
 
 
 class RowStream:

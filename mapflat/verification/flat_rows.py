@@ -25,6 +25,7 @@ _BYTES_PER_CELL = 160
 # Long values are there on both sides, in DuckDB and in Arrow, and in the batch after this one.
 _COPIES_OF_A_VALUE = 8
 # Larger batches spare no calls that count, and fall out of the processor's cache.
+_MOST_BATCH_VALUES = 1 << 18
 _MOST_BATCH_ROWS = 8 * VECTOR_ROWS
 # A sparse query's cost for each column of the file, in cells that it could hand over instead.
 _CELLS_PER_BOUND_COLUMN = 300
@@ -50,14 +51,13 @@ class FlatRows:
         memory = capacity.unit_memory
         tuning = capacity.tuning
         if _is_sparse(selected, values_per_row, tuning):
-            self.batch_rows = _batch_rows(values_per_row, memory)
-            window = memory // tuning.memory_per_sparse_value // (values_per_row + 1) + 1
+            self.batch_rows = _rows_that_fit(selected, values_per_row, memory)
+            row_size = (values_per_row + 1) * tuning.memory_per_sparse_value + _row_size(selected)
+            window = memory // row_size + 1
             width = _sparse_query_width(selected, values_per_row, window, tuning)
             readers = [read_sparse(selected, it, window, width) for it in selected.folders]
         else:
-            cells_per_row = max(len(self._table.columns), values_per_row)
-            self.batch_rows = min(_batch_rows(cells_per_row, memory), _MOST_BATCH_ROWS)
-            self.batch_rows = _in_vectors(min(self.batch_rows, _rows_that_fit(selected, memory)))
+            self.batch_rows = _dense_batch_rows(selected, values_per_row, memory)
             readers = [read_dense(engine, selected, it, self.batch_rows) for it in selected.folders]
         self._streams = [RowStream(reader) for reader in readers]
 
@@ -102,33 +102,44 @@ class FlatRows:
         return Difference(row, name, "row number", str(expected[row]), str(numbers[row]))
 
 
-def _batch_rows(cells_per_row: int, memory: int) -> int:
-    return memory // _BYTES_PER_CELL // (cells_per_row + 1) + 1
+def _row_size(selected: SelectedRows) -> int:
+    return selected.sizes.size // max(selected.sizes.rows, 1)
 
 
-def _in_vectors(rows: int) -> int:
-    """Rounded down to whole vectors of DuckDB's, which it then need not cut."""
-    return rows if rows < VECTOR_ROWS else rows - rows % VECTOR_ROWS
+def _rows_per_file(selected: SelectedRows) -> int:
+    files = max((len(folder.files) for folder in selected.folders), default=0)
+    return selected.rows // max(files, 1)
 
 
-def _rows_that_fit(selected: SelectedRows, memory: int) -> int:
-    """How many rows a batch may have, as far as the published files tell the values' lengths."""
-    row_size = selected.sizes.size // max(selected.sizes.rows, 1)
-    rows = memory // (_COPIES_OF_A_VALUE * row_size + 1) + 1
+def _rows_that_fit(selected: SelectedRows, cells_per_row: int, memory: int) -> int:
+    """How many rows can be compared at once, by the number of their cells and by their size."""
+    by_cells = (cells_per_row + 1) * _BYTES_PER_CELL
+    by_size = _row_size(selected) * _COPIES_OF_A_VALUE
+    return memory // max(by_cells, by_size) + 1
+
+
+def _dense_batch_rows(selected: SelectedRows, values_per_row: int, memory: int) -> int:
+    cells_per_row = max(len(selected.table.columns), values_per_row)
+    limits = [
+        _rows_that_fit(selected, cells_per_row, memory),
+        max(_MOST_BATCH_VALUES // (values_per_row + 1), VECTOR_ROWS),
+        _MOST_BATCH_ROWS,
+    ]
     # The migration ends a row group early where values prove larger than their footers say.
     if len(selected.numbering) > len(selected.partitions):
         largest_row_group = int(np.diff(selected.numbering.starts).max())
-        rows = min(rows, max(largest_row_group // 2, VECTOR_ROWS))
-    return rows
+        limits.append(max(largest_row_group // 2, VECTOR_ROWS))
+    rows = min(limits)
+    # Whole vectors spare DuckDB from cutting them.
+    return rows if rows < VECTOR_ROWS else rows - rows % VECTOR_ROWS
 
 
 def _is_sparse(selected: SelectedRows, values_per_row: int, tuning: Tuning) -> bool:
     width = len(selected.table.columns)
-    files = max((len(folder.files) for folder in selected.folders), default=1)
     return (
         width >= tuning.sparse_from_columns
         and width >= tuning.sparse_from_cells_per_value * values_per_row
-        and selected.rows // max(files, 1) >= tuning.sparse_from_rows_per_file
+        and _rows_per_file(selected) >= tuning.sparse_from_rows_per_file
         and not any(hides_row_positions(it.newest_positions) for it in selected.folders)
     )
 
@@ -141,8 +152,7 @@ def _sparse_query_width(
     Every query binds the file's whole schema, which speaks for few wide ones. But it hands over
     all its cells of a row that has any value, which speaks for narrow ones. This balances the two.
     """
-    files = max((len(folder.files) for folder in selected.folders), default=1)
-    values = max(values_per_row, 1) * min(window, selected.rows // max(files, 1) + 1)
+    values = max(values_per_row, 1) * min(window, _rows_per_file(selected) + 1)
     best = round(len(selected.table.columns) * math.sqrt(_CELLS_PER_BOUND_COLUMN / values))
     least = tuning.sparse_columns_per_query
     return min(max(best, least), _WIDEST_QUERY_FACTOR * least)
