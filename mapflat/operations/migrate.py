@@ -97,14 +97,14 @@ def migrate_datasets(
         executor=executor,
         report=observer.progressed,
     ) as runner:
-        has_own_workers = bool(runner.executor) and not executor and not workspace.config.scheduler
+        is_on_this_machine = not executor and not workspace.config.scheduler
         run = _MigrateRun(
             workspace=workspace,
             id=run_id,
             force=force,
             listed=listed,
             shared_folders=_shared_folders(workspace, runner) if has_work else (),
-            has_own_workers=has_own_workers,
+            flushes_at_end=is_on_this_machine and len(triage.small) > 1,
         )
         observer.started(datasets, skipped)
         outcomes = {}
@@ -117,7 +117,7 @@ def migrate_datasets(
         for name, outcome in results:
             outcomes[name] = outcome
             observer.finished(outcome)
-        if has_own_workers and triage.small:
+        if run.flushes_at_end:
             workspace.store.dest.flush()
             workspace.store.root.flush()
     return [outcomes[name] for name in triage.names]
@@ -216,8 +216,8 @@ class _MigrateRun:
     force: bool
     listed: float  # the time of the listing
     shared_folders: Sequence[Location]
-    # If so, they are on this machine, and one flush here serves for all their files.
-    has_own_workers: bool
+    # Whether one flush serves for the first versions of all small datasets, in place of five each.
+    flushes_at_end: bool
 
     def migrate(self, dataset: Dataset, runner: Runner) -> Outcome:
         try:
@@ -236,7 +236,7 @@ class _MigrateRun:
             _require_visible(self.shared_folders)
         if time.time() - self.listed > self.workspace.config.tuning.listing_lifetime_seconds:
             dataset = self.workspace.find(dataset.name) or dataset
-        flush = not (runner.is_worker and self.has_own_workers)
+        flush = not (self.flushes_at_end and is_small(dataset))
         with open_migration(
             self.workspace, dataset, runner, run_id=self.id, force=self.force, flush=flush
         ) as migration:
