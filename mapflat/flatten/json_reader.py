@@ -113,7 +113,7 @@ class JsonReader:
 
     def _parse_the_simple(self, texts: pa.Array) -> tuple[Mask, SimpleObjects | None]:
         """Which texts are simple objects, and those objects if there are any."""
-        is_candidate = json_simple.lack_escapes(texts)
+        is_candidate = json_simple.may_be_simple(texts)
         if self._expects_simple:
             objects = json_simple.parse_simple(_where(texts, is_candidate))
             if objects is not None:

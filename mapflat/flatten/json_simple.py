@@ -68,10 +68,10 @@ class SimpleObjects(NamedTuple):
         if scalar.kind not in TEXT_KINDS or not keys.length:
             keys = literals.from_text(keys.strings(), scalar)
         elif not look_like_ids(keys):
+            coded = None
             if lengths.max() <= WORD:
-                keys = substrings.coded(values.text.words_at(starts).ravel(), lengths)
-            else:
-                keys = vec.deduplicated(keys)
+                coded = substrings.coded(values.text.words_at(starts).ravel(), lengths)
+            keys = coded or vec.deduplicated(keys)
         if keys.length == len(self.kinds):
             return keys
         return keys.with_data(np.tile(keys.data, len(self.kinds) // keys.length))
@@ -79,9 +79,10 @@ class SimpleObjects(NamedTuple):
     def unquoted_strings(self) -> Vector:
         """The values that are strings. Short ones come as dictionary codes."""
         text, starts, lengths, heads = self.strings
+        coded = None
         if len(starts) and lengths.max() <= WORD + 1:  # a head holds all but the closing quote
-            return substrings.coded(heads >> np.uint64(8), lengths - 2)
-        return vec.pooled(substrings.in_place(text, starts + 1, lengths - 2).strings())
+            coded = substrings.coded(heads >> np.uint64(8), lengths - 2)
+        return coded or vec.pooled(substrings.in_place(text, starts + 1, lengths - 2).strings())
 
 
 def are_simple(texts: pa.LargeBinaryArray) -> Mask:
@@ -89,42 +90,39 @@ def are_simple(texts: pa.LargeBinaryArray) -> Mask:
     return vec.matches(texts, _SIMPLE)
 
 
-def lack_escapes(texts: pa.LargeBinaryArray) -> Mask:
-    """Which texts have no backslash and no control character."""
+def may_be_simple(texts: pa.LargeBinaryArray) -> Mask:
+    """Which texts are in braces, and have no backslash and no control character."""
     offsets, content = vec.string_parts(texts)
-    lacking = np.ones(len(texts), np.bool_)
-    if content.min(initial=_SPACE) < _SPACE or (content == _BACKSLASH).any():
-        escapes = np.flatnonzero((content == _BACKSLASH) | (content < _SPACE))
-        lacking[offsets.searchsorted(escapes, side="right") - 1] = False
-    return lacking
+    if not len(content):
+        return np.zeros(len(texts), np.bool_)
+    candidates = np.diff(offsets) >= len("{}")
+    candidates &= content.take(offsets[:-1], mode="clip") == _OPEN
+    candidates &= content.take(offsets[1:] - 1, mode="clip") == _CLOSE
+    if content.min() < _SPACE or (content == _BACKSLASH).any():
+        # One more flag, at which any empty texts at the end begin.
+        is_escape = np.append((content == _BACKSLASH) | (content < _SPACE), False)
+        candidates &= ~np.logical_or.reduceat(is_escape, offsets[:-1])
+    return candidates
 
 
 def parse_simple(texts: pa.LargeBinaryArray) -> SimpleObjects | None:
-    """The parsed objects, or None unless all are simple. They must `lack_escapes`."""
+    """The parsed objects, or None unless all are simple. All must have passed `may_be_simple`."""
+    if not len(texts):
+        return None
     offsets, content = vec.string_parts(texts)
     text = PaddedText(content)
-    if not len(texts) or not _are_in_braces(text, offsets):
-        return None
     is_quote = text.content == _QUOTE
     quote_count = int(np.count_nonzero(is_quote))
-    members = _cut_like_the_first(text, offsets, is_quote)
-    objects = _with_values_parsed(members, quote_count) if members else None
-    if objects is None:
-        members = _cut_at_quotes(text, offsets, is_quote)
+    for cut in _cut_like_the_first, _cut_at_quotes:
+        members = cut(text, offsets, is_quote)
         objects = _with_values_parsed(members, quote_count) if members else None
-    return objects
-
-
-def _are_in_braces(text: PaddedText, offsets: Array) -> bool:
-    if (offsets[1:] - offsets[:-1]).min() < 2:
-        return False
-    are_opened = text.bytes_at(offsets[:-1]) == _OPEN
-    are_closed = text.bytes_at(offsets[1:], -1) == _CLOSE
-    return bool(are_opened.all() and are_closed.all())
+        if objects is not None:
+            return objects
+    return None
 
 
 def _cut_at_quotes(text: PaddedText, offsets: Array, is_quote: Mask) -> Members | None:
-    """Any objects. None unless keys, punctuation and some value for each key fill them exactly."""
+    """The members of any objects, or None unless keys, punctuation and values fill them exactly."""
     quotes = np.flatnonzero(is_quote)
     if len(quotes) % 2:
         return None
@@ -136,12 +134,13 @@ def _cut_at_quotes(text: PaddedText, offsets: Array, is_quote: Mask) -> Members 
         opens = opens.take(keys)
         closes = closes.take(keys)
 
+    # Each object but `{}` has a key right after its brace, and no other key follows a brace.
     is_filled = offsets[1:] - offsets[:-1] > len("{}")
     firsts = np.flatnonzero(text.bytes_at(opens, -1) == _OPEN)
     if not np.array_equal(opens.take(firsts), offsets[:-1].compress(is_filled) + 1):
         return None
     member_offsets = np.append(firsts, len(opens))
-    if member_offsets[0]:
+    if member_offsets[0] != 0:
         return None
     lasts = member_offsets[1:] - 1
     if not is_filled.all():
@@ -152,10 +151,8 @@ def _cut_at_quotes(text: PaddedText, offsets: Array, is_quote: Mask) -> Members 
     ends = np.empty_like(starts)
     np.subtract(opens[1:], 1, out=ends[:-1])
     ends[lasts] = offsets[1:].compress(is_filled) - 1
-    for positions, step in (starts, 1), (ends, -1):
-        is_space = text.bytes_at(positions) == _SPACE
-        if is_space.any():
-            positions += step * is_space
+    _skip_a_space(text, starts, step=1)
+    _skip_a_space(text, ends, step=-1)
     is_ended = text.bytes_at(ends) == _COMMA
     is_ended[lasts] = True
     if not is_ended.all() or (ends <= starts).any():
@@ -164,41 +161,57 @@ def _cut_at_quotes(text: PaddedText, offsets: Array, is_quote: Mask) -> Members 
     return Members(member_offsets, opens, closes - opens, Substrings.of(text, starts, ends))
 
 
+def _skip_a_space(text: PaddedText, positions: Array, step: int) -> None:
+    """Move those of the positions that are at a space."""
+    is_space = text.bytes_at(positions) == _SPACE
+    if is_space.any():
+        positions += step * is_space
+
+
 def _cut_like_the_first(text: PaddedText, offsets: Array, is_quote: Mask) -> Members | None:
-    """Objects that differ from the first only in their values, in half the time. Else None."""
+    """The members of objects that differ from the first only in their values, or else None.
+
+    It takes half the time of `_cut_at_quotes`. A label is all that stands before a value, such as
+    `{"a":` or `, "b": `.
+    """
     first = _cut_at_quotes(text, offsets[:2], is_quote[: offsets[1]])
     if first is None or not len(first.key_starts):
         return None
-    # All that stands before each value: `{"a":` or `, "b": `.
-    value_starts = first.values.starts
-    label_starts = np.concatenate([[0], (value_starts + first.values.lengths)[:-1]])
-    label_lengths = value_starts - label_starts
-    objects = len(offsets) - 1
-    last_object = text.content[offsets[-2] :]
-    opens_alike = np.array_equal(last_object[: value_starts[0]], text.content[: value_starts[0]])
-    if not opens_alike or label_lengths.max() > MARGIN:
+    object_count = len(offsets) - 1
+    key_count = len(first.key_starts)
+    value_ends = first.values.starts + first.values.lengths
+    label_lengths = first.values.starts - np.append(0, value_ends[:-1])
+    first_label = text.content[: label_lengths[0]]
+    last_begins_alike = np.array_equal(text.content[offsets[-2] :][: len(first_label)], first_label)
+    if not last_begins_alike or label_lengths.max() > MARGIN:
         return None
 
     starts = _key_ends(text, is_quote)
-    if len(starts) != objects * len(value_starts):
+    if len(starts) != object_count * key_count:
         return None
-    starts += np.tile(value_starts - starts[: len(value_starts)], objects)
-    begins = starts - np.tile(label_lengths, objects)
-    if not np.array_equal(begins[:: len(value_starts)], offsets[:-1]):
+    # Each value is as far from its key's end as in the first object.
+    starts += np.tile(first.values.starts - starts[:key_count], object_count)
+    label_starts = starts - np.tile(label_lengths, object_count)
+    if not np.array_equal(label_starts[::key_count], offsets[:-1]):
         return None
+
+    # A value ends at the next label, or at the brace before that.
     lengths = np.empty_like(starts)
-    np.subtract(begins[1:], starts[:-1], out=lengths[:-1])
+    np.subtract(label_starts[1:], starts[:-1], out=lengths[:-1])
     lengths[-1] = offsets[-1] - starts[-1]
-    lengths[len(value_starts) - 1 :: len(value_starts)] -= 1  # the closing brace
+    lengths[key_count - 1 :: key_count] -= len("}")
     if lengths.min() < 1:
         return None
 
     heads = _heads_if_labelled_alike(text, starts, label_lengths)
     if heads is None:
         return None
-    member_offsets = np.arange(objects + 1) * len(value_starts)
-    values = Substrings(text, starts, lengths, heads)
-    return Members(member_offsets, first.key_starts, first.key_lengths, values)
+    return Members(
+        offsets=np.arange(object_count + 1) * key_count,
+        key_starts=first.key_starts,
+        key_lengths=first.key_lengths,
+        values=Substrings(text, starts, lengths, heads),
+    )
 
 
 def _key_ends(text: PaddedText, is_quote: Mask) -> Array:

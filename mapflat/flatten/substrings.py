@@ -11,9 +11,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from mapflat.flatten.hashing import GOLDEN
-from mapflat.parquet import compute
 from mapflat.parquet import vector as vec
+from mapflat.parquet.factorize import Factorizer
 from mapflat.parquet.vector import Array, Mask, Vector
 
 WORD = 8
@@ -30,10 +29,6 @@ _POWERS_OF_TEN = np.array([10**digits for digits in range(WORD + 1)], _U64)
 _LEAST = np.array([1, 0, *(10**zeros for zeros in range(1, _MOST_DIGITS))], _U64)
 # Integers of 19 digits that begin with 9 may not fit int64, so the JSON reader keeps them as text.
 _INTEGER_LIMIT = 9 * 10**18
-# A table of so many words stays in the processor's cache.
-_MOST_BUCKET_BITS = 16
-# Has a zero byte before a letter, as no string does that is coded.
-_NO_WORD = 1 << 8
 
 
 class PaddedText:
@@ -156,33 +151,16 @@ def in_place(text: PaddedText, starts: Array, lengths: Array) -> Vector:
     return Vector(len(starts), None, codes, pool=vec.strings_from(edges, text.content))
 
 
-def coded(heads: Array, lengths: Array) -> Vector:
-    """Strings of at most a word, and without a zero byte, as a leaf of dictionary codes."""
-    words, codes = _factorized(heads & _FIRST_BYTES.take(lengths))
-    letters = words.view(np.uint8)
+def coded(heads: Array, lengths: Array) -> Vector | None:
+    """Strings of at most a word, and without a zero byte, as a leaf of dictionary codes.
+
+    None if too many are distinct for a dictionary.
+    """
+    factorized = Factorizer().any_values(heads & _FIRST_BYTES.take(lengths))
+    if factorized is None:
+        return None
+    letters = factorized.distinct.view(np.uint8)
     is_letter = letters != 0
     offsets = vec.offsets_of(np.bitwise_count(is_letter.view(_U64)))
     pool = vec.strings_from(offsets, letters.compress(is_letter))
-    return Vector(len(heads), None, codes, (), pool, distinct=True)
-
-
-def _factorized(words: Array) -> tuple[Array, Array]:
-    """The distinct words, and each word's position among them.
-
-    Each bucket of a hash table keeps one of its words. Only the words that lost theirs to another
-    go through Arrow's `dictionary_encode`, which takes three times as long for each.
-    """
-    buckets = words * GOLDEN
-    buckets >>= _U64(64 - min(len(words).bit_length() + 1, _MOST_BUCKET_BITS))
-    buckets = buckets.view(np.int64)
-    table = np.full(int(buckets.max(initial=0)) + 1, _NO_WORD, _U64)
-    table[buckets] = words
-    used = np.flatnonzero(table != _NO_WORD)
-    code_by_bucket = np.empty(len(table), np.int32)
-    code_by_bucket[used] = np.arange(len(used))
-    codes = code_by_bucket.take(buckets)
-
-    displaced = np.flatnonzero(table.take(buckets) != words)
-    encoded = compute.call("dictionary_encode", vec.arrow(words.take(displaced)))
-    codes[displaced] = vec.numbers(encoded.indices, np.int32) + len(used)
-    return np.concatenate([table.take(used), vec.numbers(encoded.dictionary, _U64)]), codes
+    return Vector(len(heads), None, factorized.codes.astype(np.int32), pool=pool, distinct=True)

@@ -79,7 +79,7 @@ def members_by_python(texts):
 
 def members_by_fast_path(texts):
     array = as_arrow(["sliced off", *texts])[1:]
-    objects = json_simple.parse_simple(array) if json_simple.lack_escapes(array).all() else None
+    objects = json_simple.parse_simple(array) if json_simple.may_be_simple(array).all() else None
     if objects is None:
         return None
     strings = objects.unquoted_strings().strings().to_pylist()
@@ -140,6 +140,8 @@ def test_a_slip_among_simple_objects_is_refused_unless_it_leaves_them_simple(see
         ['{"a":1}', "", '{"a":1}'],
         ["{}", "{1}"],
         ["{", "}"],
+        ['{"a":"\\n"}', "", ""],
+        ["", ""],
     ],
 )
 def test_faults_that_keep_the_punctuation_in_balance_are_refused(texts):
@@ -177,12 +179,13 @@ def test_floats_are_simple_only_with_digits_that_a_double_has(seed):
         assert members_by_fast_path(texts) == (members_by_python(texts) if is_simple else None)
 
 
-def test_more_short_strings_than_buckets_keep_their_values():
-    words = [f"{n % 90_000:x}" for n in range(100_000)]
+@pytest.mark.parametrize("distinct", [30_000, 90_000])
+def test_many_short_strings_keep_their_values(distinct):
+    words = [f"{n % distinct:x}" for n in range(100_000)]
     objects = json_simple.parse_simple(as_arrow(f'{{"a":"{word}"}}' for word in words))
     strings = objects.unquoted_strings()
     assert strings.strings().to_pylist() == [word.encode() for word in words]
-    assert len(strings.pool) == 90_000
+    assert len(strings.pool) in (distinct, len(words))
 
 
 @pytest.mark.parametrize("seed", SEEDS)
