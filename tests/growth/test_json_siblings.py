@@ -15,14 +15,14 @@ def lists_by_key(count):
     return maps(*rows, kind=pa.map_(pa.string(), pa.list_(pa.int64())))
 
 
-@pytest.mark.parametrize("rows", [50, 5_000])
-def test_eight_columns_take_one_parse(lake, monkeypatch, rows):
+@pytest.mark.parametrize(("rows", "parses"), [(50, 1), (5_000, 2)])
+def test_eight_columns_take_one_parse_or_two_if_some_are_sparse(lake, monkeypatch, rows, parses):
     calls = []
     runs = JsonReader.runs
     monkeypatch.setattr(JsonReader, "runs", lambda *given: calls.append(1) or runs(*given))
     lake.write(lists_by_key(rows))
     flat = lake.migrate(AS_JSON)
-    assert (flat.num_columns, len(calls)) == (8, 1)
+    assert (flat.num_columns, len(calls)) == (8, parses)
     assert flat["m_k1"][1].as_py() == "[1,1,1]"
 
 
