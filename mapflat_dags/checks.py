@@ -9,7 +9,7 @@ import dagster as dg
 
 from mapflat.ledger.records import Check, CheckName
 from mapflat.operations.status import LABELS
-from mapflat.operations.watch import Sighting
+from mapflat.operations.watch import WatchedDataset
 from mapflat.text import counted, printable
 from mapflat_dags import metadata
 from mapflat_dags.names import ALL_PARTS_VERIFIED, UP_TO_DATE
@@ -81,16 +81,16 @@ def results_of(
     ]
 
 
-def published_results(seen: Sighting, asset: dg.AssetKey) -> list[dg.AssetCheckResult]:
+def published_results(seen: WatchedDataset, asset: dg.AssetKey) -> list[dg.AssetCheckResult]:
     version = seen.state.current
     return results_of(version.checks, asset, version.id, version.run_id) if version else []
 
 
-def is_up_to_date(seen: Sighting) -> bool:
+def is_up_to_date(seen: WatchedDataset) -> bool:
     return seen.line.status in ("current", "vanished", "skipped")
 
 
-def up_to_date_result(seen: Sighting, asset: dg.AssetKey) -> dg.AssetCheckResult:
+def up_to_date_result(seen: WatchedDataset, asset: dg.AssetKey) -> dg.AssetCheckResult:
     line = seen.line
     has_failed = line.status == "failed"
     reason = f": {line.reason}" if line.reason not in ("", LABELS[line.status]) else ""
@@ -104,7 +104,7 @@ def up_to_date_result(seen: Sighting, asset: dg.AssetKey) -> dg.AssetCheckResult
     )
 
 
-def verification_result(seen: Sighting, asset: dg.AssetKey) -> dg.AssetCheckResult:
+def verification_result(seen: WatchedDataset, asset: dg.AssetKey) -> dg.AssetCheckResult:
     version = seen.state.current
     parts = len(version.parts) if version else 0
     verified = seen.line.verified.parts

@@ -9,7 +9,7 @@ import dagster as dg
 from pydantic import Field
 
 from mapflat.errors import UsageError
-from mapflat.operations.watch import Sighting, digest, sight, sight_unlisted
+from mapflat.operations.watch import WatchedDataset, look_at, look_at_unlisted, short_hash
 from mapflat.text import printable
 from mapflat.workspace import Workspace
 from mapflat_dags import checks, display, running
@@ -115,7 +115,7 @@ def _migrate(
             run_id = context.run.run_id
             yield from checks.results_of(validation.checks, named.key, validation.version, run_id)
         parts = running.publish(migration)
-        seen = running.sight_after(migration)
+        seen = running.look_again(migration)
     running.require_not_failed(seen)
     published = Published(seen)
     yield dg.MaterializeResult(
@@ -125,13 +125,13 @@ def _migrate(
     )
 
 
-def _results(seen: Sighting, named: _Named) -> list[dg.AssetCheckResult]:
+def _results(seen: WatchedDataset, named: _Named) -> list[dg.AssetCheckResult]:
     return [*checks.published_results(seen, named.key), checks.up_to_date_result(seen, named.key)]
 
 
 def _sensor(lake: LakeResource, named: list[_Named], prefix: list[str]) -> dg.SensorDefinition:
     steps = [re.sub(r"[^A-Za-z0-9_]", "_", step) for step in prefix]
-    keys = digest(*sorted(each.key.to_user_string() for each in named))[:6]
+    keys = short_hash(*sorted(each.key.to_user_string() for each in named))[:6]
 
     @dg.sensor(
         name="_".join([*steps, "mapflat_status", keys]),
@@ -161,7 +161,7 @@ def _show(
     if last_run and not last_run.is_finished:
         return False
     dataset = workspace.find(named.name)
-    seen = sight(workspace, dataset) if dataset else sight_unlisted(workspace, named.name)
+    seen = look_at(workspace, dataset) if dataset else look_at_unlisted(workspace, named.name)
     if not seen:
         return False
     has_failed = seen.line.status == "failed"
@@ -197,7 +197,7 @@ def _last_run(instance: dg.DagsterInstance, key: dg.AssetKey) -> dg.DagsterRun |
     return None
 
 
-def _has_status(instance: dg.DagsterInstance, seen: Sighting, key: dg.AssetKey) -> bool:
+def _has_status(instance: dg.DagsterInstance, seen: WatchedDataset, key: dg.AssetKey) -> bool:
     record = instance.get_latest_asset_check_evaluation_record(dg.AssetCheckKey(key, UP_TO_DATE))
     if not record or not isinstance(record.evaluation, dg.AssetCheckEvaluation):  # only planned
         return False

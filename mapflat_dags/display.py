@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import dagster as dg
 
 from mapflat.ledger.safety import differing_parts
-from mapflat.operations.watch import Sighting, digest
+from mapflat.operations.watch import WatchedDataset, short_hash
 from mapflat_dags import checks, metadata, names
 from mapflat_dags.events import NO_RUN, EventWriter
 from mapflat_dags.metadata import Published
@@ -19,19 +19,19 @@ _NO_VERSION = "none"
 _FLUSHED_AT_ONCE = 64
 
 
-def show_now(instance: dg.DagsterInstance, sightings: Iterable[Sighting], run_id: str) -> None:
+def show_now(instance: dg.DagsterInstance, watched: Iterable[WatchedDataset], run_id: str) -> None:
     """From inside a run. One that shows a failure must then fail, or no partition turns red."""
-    sightings = list(sightings)
+    watched = list(watched)
     events = EventWriter(instance, run_id)
-    shown = Shown(instance, [sightings[0].name] if len(sightings) == 1 else None)
-    for count, seen in enumerate(sightings, start=1):
+    shown = Shown(instance, [watched[0].name] if len(watched) == 1 else None)
+    for count, seen in enumerate(watched, start=1):
         show(seen, shown, events)
         if count % _FLUSHED_AT_ONCE == 0:
             events.flush()
     events.flush()
 
 
-def show(seen: Sighting, shown: Shown, events: EventWriter) -> None:
+def show(seen: WatchedDataset, shown: Shown, events: EventWriter) -> None:
     """Add the events that are missing, whoever made the change."""
     published = Published(seen) if seen.state.current else None
     has_failed = seen.line.status == "failed"
@@ -46,28 +46,28 @@ def show(seen: Sighting, shown: Shown, events: EventWriter) -> None:
     show_source_if_changed(seen, shown, events)
 
 
-def show_source_if_changed(seen: Sighting, shown: Shown, events: EventWriter) -> None:
+def show_source_if_changed(seen: WatchedDataset, shown: Shown, events: EventWriter) -> None:
     if shown.data_version(names.SOURCE_LAKE, seen.name) != _source_version(seen):
         show_source(seen, events)
 
 
-def status_digest(seen: Sighting) -> str:
+def status_hash(seen: WatchedDataset) -> str:
     line = seen.line
-    return digest(line.status, line.reason, line.version, line.warnings)
+    return short_hash(line.status, line.reason, line.version, line.warnings)
 
 
-def _source_version(seen: Sighting) -> str:
+def _source_version(seen: WatchedDataset) -> str:
     """Dagster can be asked for data versions alone, so this one also says which status is shown."""
-    return f"{status_digest(seen)}-{seen.dataset.fingerprint}"
+    return f"{status_hash(seen)}-{seen.dataset.fingerprint}"
 
 
-def show_source(seen: Sighting, events: EventWriter) -> None:
+def show_source(seen: WatchedDataset, events: EventWriter) -> None:
     """Even for the source it is a materialization: a partition's page shows no observation."""
     place = (names.SOURCE_LAKE, seen.name)
     events.materialize_last(place, metadata.of_listing(seen), _source_version(seen))
 
 
-def _lacks_stages(seen: Sighting, shown: Shown) -> bool:
+def _lacks_stages(seen: WatchedDataset, shown: Shown) -> bool:
     name = seen.name
     if shown.data_version(names.PUBLISHED, name) != seen.line.version:
         return True
@@ -77,7 +77,7 @@ def _lacks_stages(seen: Sighting, shown: Shown) -> bool:
     return is_unfinished or not all(shown.has_passed(check, name) for check in FOUR_CHECKS)
 
 
-def show_stages(seen: Sighting, published: Published, events: EventWriter) -> None:
+def show_stages(seen: WatchedDataset, published: Published, events: EventWriter) -> None:
     """What a run would have reported of the published version, before publishing it."""
     version = published.version
     run_id = events.run_for(version.run_id)
@@ -97,10 +97,10 @@ def _clear_failed_run(name: str, shown: Shown, events: EventWriter) -> None:
             events.clear_check(check, DATASETS.subset_with_partition_keys([name]))
 
 
-def _lacks_status(seen: Sighting, shown: Shown) -> bool:
+def _lacks_status(seen: WatchedDataset, shown: Shown) -> bool:
     name = seen.name
     source_version = shown.data_version(names.SOURCE_LAKE, name) or ""
-    if not source_version.startswith(status_digest(seen)):
+    if not source_version.startswith(status_hash(seen)):
         return True
     if shown.has_passed(STATUS_CHECK, name) != checks.is_up_to_date(seen):
         return True
@@ -110,7 +110,7 @@ def _lacks_status(seen: Sighting, shown: Shown) -> bool:
 
 
 def _show_status(
-    seen: Sighting,
+    seen: WatchedDataset,
     published: Published | None,
     shown: Shown,
     events: EventWriter,
@@ -138,7 +138,7 @@ def _show_status(
 
 
 def mark_failed(
-    seen: Sighting, asset: dg.AssetKey, partition: str | None, events: EventWriter
+    seen: WatchedDataset, asset: dg.AssetKey, partition: str | None, events: EventWriter
 ) -> str:
     """Turn the asset red, and give the run that its page then links to."""
     attempt = seen.failed_attempt
@@ -147,12 +147,12 @@ def mark_failed(
     return run_id
 
 
-def verification_version(seen: Sighting) -> str:
+def verification_version(seen: WatchedDataset) -> str:
     line = seen.line
-    return digest(status_digest(seen), line.verified, line.deletable, line.only_in_dest)
+    return short_hash(status_hash(seen), line.verified, line.deletable, line.only_in_dest)
 
 
-def _show_verification(seen: Sighting, shown: Shown, events: EventWriter) -> None:
+def _show_verification(seen: WatchedDataset, shown: Shown, events: EventWriter) -> None:
     version = seen.state.current
     differs = bool(version and differing_parts(version))
     shown_version = shown.data_version(names.VERIFIED, seen.name)

@@ -8,7 +8,7 @@ from pydantic import Field
 from mapflat.errors import MapflatError
 from mapflat.operations.migrate import migrate_datasets
 from mapflat.operations.readiness import require_settled
-from mapflat.operations.watch import sight
+from mapflat.operations.watch import look_at
 from mapflat.sources.dataset_list import DatasetList
 from mapflat.sources.snapshot import Dataset
 from mapflat.text import counted, printable
@@ -45,7 +45,7 @@ def _migrate_each(context: dg.OpExecutionContext, batch: Batch, workspace: Works
     for wanted in batch.datasets:
         try:
             if dataset := workspace.find_even_if_vanished(wanted.name):
-                require_settled(sight(workspace, dataset), wanted.settled)
+                require_settled(look_at(workspace, dataset), wanted.settled)
                 datasets.append(dataset)
         except MapflatError as error:
             context.log.warning(printable(f"{wanted.name}: {error}"))
@@ -54,9 +54,9 @@ def _migrate_each(context: dg.OpExecutionContext, batch: Batch, workspace: Works
     outcomes = migrate_datasets(workspace, datasets, run_id=run_id, listed=math.inf)
     done = (f"{each.name}: {each.status}; {each.parts}" for each in outcomes if each.ok)
     context.log.info("\n".join(map(printable, done)))
-    sightings = [sight(workspace, dataset) for dataset in datasets]
-    display.show_now(context.instance, sightings, run_id)
-    problems = {each.name: each.line.reason for each in sightings if each.line.status == "failed"}
+    watched = [look_at(workspace, dataset) for dataset in datasets]
+    display.show_now(context.instance, watched, run_id)
+    problems = {each.name: each.line.reason for each in watched if each.line.status == "failed"}
     problems |= {each.name: each.message for each in outcomes if not each.ok}
     _fail_for([f"{name}: {problem}" for name, problem in problems.items()], len(datasets))
 
@@ -72,7 +72,7 @@ def verify_each(context: dg.OpExecutionContext, config: Verification, lake: Lake
         datasets, _ = workspace.everything()
         published = DatasetList(workspace.config.tuning)
         for dataset in datasets:
-            if sight(workspace, dataset).line.version:
+            if look_at(workspace, dataset).line.version:
                 published.append(dataset)
         _fail_for(verify_datasets(context, workspace, published, new=config.new), len(published))
 

@@ -6,7 +6,7 @@ from functools import cached_property
 import dagster as dg
 
 from mapflat.operations.readiness import PastRun
-from mapflat.operations.watch import Sighting
+from mapflat.operations.watch import WatchedDataset
 from mapflat_dags.names import MIGRATE_MANY
 
 CHANGE_TAG = "mapflat/change"
@@ -60,7 +60,7 @@ class Runs:
                 batches.setdefault(wanted.get("change", ""), []).append(record)
         return batches
 
-    def earlier(self, seen: Sighting) -> list[dg.RunRecord]:
+    def earlier(self, seen: WatchedDataset) -> list[dg.RunRecord]:
         """The runs for the same change, newest first."""
         alone = self._instance.get_run_records(dg.RunsFilter(tags={CHANGE_TAG: seen.change}))
         together = self._batches_by_change.get(seen.change, [])
@@ -78,7 +78,7 @@ def as_past_run(record: dg.RunRecord) -> PastRun:
     return PastRun("failed" if record.dagster_run.is_failure else "succeeded", time)
 
 
-def request_alone(seen: Sighting, earlier: Sequence[dg.RunRecord]) -> dg.RunRequest:
+def request_alone(seen: WatchedDataset, earlier: Sequence[dg.RunRecord]) -> dg.RunRequest:
     return dg.RunRequest(
         job_name="migrate_dataset",
         # A run key is good only once, whatever became of its run.
@@ -88,10 +88,10 @@ def request_alone(seen: Sighting, earlier: Sequence[dg.RunRecord]) -> dg.RunRequ
     )
 
 
-def request_together(sightings: Sequence[Sighting]) -> dg.RunRequest:
+def request_together(watched: Sequence[WatchedDataset]) -> dg.RunRequest:
     datasets = [
         {"name": seen.name, "change": seen.change, "settled": seen.disappearance}
-        for seen in sightings
+        for seen in watched
     ]
     config = {"ops": {MIGRATE_EACH: {"config": {"datasets": datasets}}}}
     return dg.RunRequest(job_name=MIGRATE_MANY, run_config=config)

@@ -12,7 +12,7 @@ from mapflat.errors import MapflatError
 from mapflat.ledger.records import Figures, Inputs, PartCounts
 from mapflat.ledger.safety import Amount
 from mapflat.operations.status import LABELS
-from mapflat.operations.watch import Sighting
+from mapflat.operations.watch import WatchedDataset
 from mapflat.outcome import explain
 from mapflat.output.flat_dataset import FlatDataset
 from mapflat.pipeline.run import Stage
@@ -88,7 +88,7 @@ OF_STAGE: dict[Stage, Callable[[Figures], Metadata]] = {
 }
 
 
-def of_status(seen: Sighting) -> Metadata:
+def of_status(seen: WatchedDataset) -> Metadata:
     """The dataset's line of `mapflat status`."""
     line = seen.line
     metadata: Metadata = {"status": LABELS[line.status]}
@@ -103,7 +103,7 @@ def of_status(seen: Sighting) -> Metadata:
     return metadata
 
 
-def of_listing(seen: Sighting) -> Metadata:
+def of_listing(seen: WatchedDataset) -> Metadata:
     dataset = seen.dataset
     metadata = of_status(seen) | {
         "path": dg.MetadataValue.path(printable(dataset.location.url)),
@@ -119,7 +119,7 @@ def of_listing(seen: Sighting) -> Metadata:
     return metadata
 
 
-def of_verification(seen: Sighting) -> Metadata:
+def of_verification(seen: WatchedDataset) -> Metadata:
     line = seen.line
     return of_status(seen) | {
         "verified": _amount(line.verified),
@@ -147,7 +147,7 @@ def _of_parts(counts: PartCounts) -> Metadata:
 class Published:
     """A dataset's published version, from the ledger and the footers of its files."""
 
-    def __init__(self, seen: Sighting) -> None:
+    def __init__(self, seen: WatchedDataset) -> None:
         assert seen.state.current
         self.version = seen.state.current
         self._seen = seen

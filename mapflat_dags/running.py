@@ -16,7 +16,7 @@ from mapflat.ledger.records import Check, PartCounts
 from mapflat.operations.each import runner_for
 from mapflat.operations.migrate import is_small_migration
 from mapflat.operations.readiness import require_settled
-from mapflat.operations.watch import Sighting, sight
+from mapflat.operations.watch import WatchedDataset, look_at
 from mapflat.outcome import explain
 from mapflat.pipeline.run import Migration, open_migration
 from mapflat.sources.snapshot import Dataset
@@ -92,7 +92,7 @@ def migrating(
         )
         settled = context.run.tags.get(SETTLED_TAG)
         if settled is not None and not context.run.parent_run_id:  # the sensor asked, not a user
-            require_settled(Sighting.of(migration.assessment), settled)
+            require_settled(WatchedDataset.of(migration.assessment), settled)
         if migration.up_to_date:
             context.log.info("Up to date, so nothing is converted. `force` overrides that.")
         try:
@@ -119,11 +119,11 @@ def publish(migration: Migration) -> PartCounts | None:
     return None
 
 
-def sight_after(migration: Migration) -> Sighting:
-    return sight(migration.workspace, migration.job.dataset)
+def look_again(migration: Migration) -> WatchedDataset:
+    return look_at(migration.workspace, migration.job.dataset)
 
 
-def require_not_failed(seen: Sighting) -> None:
+def require_not_failed(seen: WatchedDataset) -> None:
     """A run with nothing to do must not turn green what `mapflat status` calls failed."""
     if seen.line.status == "failed":
         raise MapflatError(seen.line.reason)

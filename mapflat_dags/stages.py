@@ -9,7 +9,7 @@ import dagster as dg
 
 from mapflat.ledger.assessment import inputs_of
 from mapflat.ledger.records import Figures
-from mapflat.operations.watch import Sighting, sight
+from mapflat.operations.watch import WatchedDataset, look_at
 from mapflat.pipeline.publish.figures import figures_of, key_density, keys_of
 from mapflat.pipeline.run import Migration, Stage
 from mapflat.workspace import Workspace
@@ -33,11 +33,11 @@ def run_stages(
             yield from _early_results(context, migration)
             yield from _check_results(context, migration)
             parts = running.publish(migration) if publishes else None
-            seen = running.sight_after(migration)
+            seen = running.look_again(migration)
         if publishes:
             running.require_not_failed(seen)
     except Exception:
-        _show_failure(context, sight(workspace, dataset))
+        _show_failure(context, look_at(workspace, dataset))
         raise
 
     events = EventWriter(context.instance, context.run.run_id)
@@ -60,13 +60,13 @@ def _reports_every_stage(context: dg.AssetExecutionContext) -> bool:
     return has_assets and context.selected_asset_check_keys >= set(FOUR_CHECKS)
 
 
-def _show_failure(context: dg.AssetExecutionContext, seen: Sighting) -> None:
+def _show_failure(context: dg.AssetExecutionContext, seen: WatchedDataset) -> None:
     if seen.line.status == "failed":
         display.show_now(context.instance, [seen], context.run.run_id)
 
 
 def _early_results(context: dg.AssetExecutionContext, migration: Migration) -> Iterator[Result]:
-    published = Published(Sighting.of(migration.assessment)) if migration.up_to_date else None
+    published = Published(WatchedDataset.of(migration.assessment)) if migration.up_to_date else None
     for stage, asset in names.EARLY_STAGES.items():
         if asset not in context.selected_asset_keys:
             continue
@@ -86,7 +86,9 @@ def _check_results(context: dg.AssetExecutionContext, migration: Migration) -> I
     if not selected:
         return
     if migration.up_to_date:
-        results = checks.published_results(Sighting.of(migration.assessment), names.CONSOLIDATED)
+        results = checks.published_results(
+            WatchedDataset.of(migration.assessment), names.CONSOLIDATED
+        )
         yield from (each for each in results if each.check_name in selected)
         return
     migration.run_through("validate")

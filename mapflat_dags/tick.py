@@ -17,7 +17,7 @@ import msgspec
 from mapflat.errors import UsageError
 from mapflat.operations import readiness
 from mapflat.operations.readiness import Disappearance
-from mapflat.operations.watch import Sighting, sight, sight_unlisted
+from mapflat.operations.watch import WatchedDataset, look_at, look_at_unlisted
 from mapflat.outcome import explain
 from mapflat.sources.snapshot import Dataset
 from mapflat.text import counted, natural_order, printable
@@ -81,8 +81,8 @@ class Tick:
         self._partitions = set(instance.get_dynamic_partitions(partitions.PARTITIONS_NAME))
         self._disappearances: dict[str, Disappearance] = {}
         self._requests: list[dg.RunRequest] = []
-        self._small: list[Sighting] = []
-        self._to_show: list[Sighting] = []
+        self._small: list[WatchedDataset] = []
+        self._to_show: list[WatchedDataset] = []
         self._is_too_late_to_show = False
         self._not_shown = 0  # the datasets for which no time was left
         self._names: dict[str, list[str]] = defaultdict(list)  # by what became of them
@@ -94,7 +94,7 @@ class Tick:
         stopped_at = ""
         store = self._workspace.store
         for batch in _batches(self._scan(cursor.after), self._batch_size):
-            self._visit(list(store.root.concurrently(partial(sight, self._workspace), batch)))
+            self._visit(list(store.root.concurrently(partial(look_at, self._workspace), batch)))
             listed.update(dataset.name for dataset in batch)
             if len(batch) == self._batch_size and self._has_lasted(self._limits.scan_seconds):
                 stopped_at = batch[-1].name
@@ -138,29 +138,29 @@ class Tick:
         """A partition that `mapflat status` has nothing to say of is taken off the list."""
         workspace = self._workspace
 
-        def look(name: str) -> Sighting | None:
+        def look(name: str) -> WatchedDataset | None:
             if not is_selected(name, workspace.select):
                 return None
             # It may have arrived, and been migrated, since the scan passed its place.
             dataset = None if name in self._partitions else workspace.find(name)
-            return sight(workspace, dataset) if dataset else sight_unlisted(workspace, name)
+            return look_at(workspace, dataset) if dataset else look_at_unlisted(workspace, name)
 
         staying = set(self._runs.in_flight)
         for batch in _batches(names, self._batch_size):
-            sightings = list(filter(None, workspace.store.root.concurrently(look, batch)))
-            self._visit(sightings)
-            staying.update(seen.name for seen in sightings)
+            watched = list(filter(None, workspace.store.root.concurrently(look, batch)))
+            self._visit(watched)
+            staying.update(seen.name for seen in watched)
         for name in self._partitions.intersection(names) - staying:
             self._instance.delete_dynamic_partition(partitions.PARTITIONS_NAME, name)
             self._disappearances.pop(name, None)
 
-    def _visit(self, sightings: list[Sighting]) -> None:
+    def _visit(self, watched: list[WatchedDataset]) -> None:
         self._show_if_memory_is_short()
-        new = [seen.name for seen in sightings if seen.name not in self._partitions]
+        new = [seen.name for seen in watched if seen.name not in self._partitions]
         partitions.register(self._instance, new)
         self._partitions.update(new)
         now = time.time()
-        for seen in sightings:
+        for seen in watched:
             name = seen.name
             if name in self._runs.in_flight:
                 self._names["in flight"].append(name)
@@ -169,13 +169,13 @@ class Tick:
             if disappearance := readiness.disappearance_of(seen, before, now):
                 self._disappearances[name] = disappearance
             self._to_show.append(seen)
-            if seen.is_due:
+            if seen.needs_run:
                 wait = readiness.wait_for_lake(seen, disappearance, now, self._tuning)
                 self._names[wait or self._launch(seen, now)].append(name)
             else:
                 self._names[_WITHOUT_RUN[seen.line.status]].append(name)
 
-    def _launch(self, seen: Sighting, now: float) -> str:
+    def _launch(self, seen: WatchedDataset, now: float) -> str:
         """Request a run, unless there is a reason not to. Says what became of the dataset."""
         if not self._launch_runs:
             # A run that would only record or prune is not worth anyone's hand.
@@ -206,7 +206,7 @@ class Tick:
             self._requests.append(launching.request_together(self._small[start : start + size]))
 
     def _show_if_memory_is_short(self) -> None:
-        """A sighting holds its dataset's listing and state, so a large lake's cannot all wait."""
+        """A watched dataset has its listing and state, so a large lake's cannot all wait."""
         if sum(map(_files_in, self._to_show)) <= self._tuning.listed_files_in_memory:
             return
         # Whether a small one gets a run of its own is known only at the end.
@@ -214,12 +214,12 @@ class Tick:
         self._show([seen for seen in self._to_show if seen.name not in undecided])
         self._to_show = [seen for seen in self._to_show if seen.name in undecided]
 
-    def _show(self, sightings: list[Sighting]) -> None:
+    def _show(self, watched: list[WatchedDataset]) -> None:
         """Events are slow to store, so they come last and get the time that is left."""
         events = EventWriter(self._instance)
         # Dagster itself shows these as in progress.
         launched = {request.partition_key for request in self._requests}
-        for batch in _batches(sightings, self._batch_size):
+        for batch in _batches(watched, self._batch_size):
             if self._is_too_late_to_show:
                 self._not_shown += len(batch)
                 continue
@@ -246,8 +246,8 @@ class Tick:
         )
 
 
-def _files_in(seen: Sighting) -> int:
-    """The parts that a sighting has in memory, from the listing or from the state."""
+def _files_in(seen: WatchedDataset) -> int:
+    """The parts that a watched dataset has in memory, from the listing or from the state."""
     version = seen.state.current
     return max(len(seen.dataset.parts), len(version.parts) if version else 0)
 

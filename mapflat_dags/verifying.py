@@ -9,7 +9,7 @@ import dagster as dg
 
 from mapflat.errors import MapflatError
 from mapflat.operations.each import for_each
-from mapflat.operations.watch import sight
+from mapflat.operations.watch import look_at
 from mapflat.sources.snapshot import Dataset
 from mapflat.text import printable
 from mapflat.workspace import Workspace
@@ -45,7 +45,7 @@ def verify_partition(context: dg.AssetExecutionContext, workspace: Workspace) ->
     dataset = running.dataset_named(workspace, running.partition_of(context))
     if problems := verify_datasets(context.op_execution_context, workspace, [dataset], new=False):
         raise MapflatError(problems[0])
-    seen = sight(workspace, dataset)
+    seen = look_at(workspace, dataset)
     yield dg.MaterializeResult(
         metadata=metadata.of_verification(seen),
         data_version=dg.DataVersion(display.verification_version(seen)),

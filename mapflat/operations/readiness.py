@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from mapflat.errors import NotReadyError
 from mapflat.ledger.store import Store
-from mapflat.operations.watch import Sighting
+from mapflat.operations.watch import WatchedDataset
 from mapflat.sources.snapshot import Dataset
 from mapflat.storage import LocalLocation
 from mapflat.tuning import Tuning
@@ -37,10 +37,10 @@ class PastRun:
 
 
 def disappearance_of(
-    seen: Sighting, before: Disappearance | None, now: float
+    seen: WatchedDataset, before: Disappearance | None, now: float
 ) -> Disappearance | None:
     """What to remember until the next look, given what was remembered from the last."""
-    if not seen.is_due or not seen.disappearance:
+    if not seen.needs_run or not seen.disappearance:
         return None
     if before and before.parts == seen.disappearance and before.since <= now:
         return before
@@ -48,7 +48,7 @@ def disappearance_of(
 
 
 def wait_for_lake(
-    seen: Sighting, disappearance: Disappearance | None, now: float, tuning: Tuning
+    seen: WatchedDataset, disappearance: Disappearance | None, now: float, tuning: Tuning
 ) -> Wait | None:
     """The reason to wait that the source and the ledger give."""
     # Half an overwrite looks like an expiry. Recorded as one, the other half would be refused.
@@ -76,7 +76,7 @@ def wait_for_runs(newest_first: Sequence[PastRun], now: float, tuning: Tuning) -
     return _wait_to_retry(max(len(failures), 1), now - last.time, tuning)
 
 
-def require_settled(seen: Sighting, settled: str) -> None:
+def require_settled(seen: WatchedDataset, settled: str) -> None:
     """Refuse to start if parts have gone while the run waited in a queue.
 
     `settled` is the dataset's `disappearance` when the run was asked for.

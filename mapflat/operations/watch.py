@@ -23,18 +23,18 @@ from mapflat.workspace import Workspace
 
 
 @dataclass(frozen=True)
-class Sighting:
+class WatchedDataset:
     """A dataset at one moment. `line` is what `mapflat status` says of it."""
 
     assessment: Assessment
     line: DatasetStatus
     # Whether a run would publish, record or prune anything.
-    is_due: bool = False
+    needs_run: bool = False
     is_readable: bool = True
 
     @classmethod
-    def of(cls, assessment: Assessment, *, is_due: bool = False) -> Sighting:
-        return cls(assessment, dataset_status(assessment), is_due)
+    def of(cls, assessment: Assessment, *, needs_run: bool = False) -> WatchedDataset:
+        return cls(assessment, dataset_status(assessment), needs_run)
 
     @property
     def name(self) -> str:
@@ -59,7 +59,7 @@ class Sighting:
 
         A source that changes and then changes back thus gives a new step each time.
         """
-        return digest(self.name, self.assessment.attempt_inputs, self.line.version)
+        return short_hash(self.name, self.assessment.attempt_inputs, self.line.version)
 
     @cached_property
     def disappearance(self) -> str:
@@ -72,7 +72,7 @@ class Sighting:
         listed = {part.path for part in self.dataset.parts}
         missing = {part.id for part in version.parts.values() if part.path not in listed}
         unrecorded = missing - self.state.gone
-        return digest(*sorted(unrecorded)) if unrecorded else ""
+        return short_hash(*sorted(unrecorded)) if unrecorded else ""
 
     @cached_property
     def failed_attempt(self) -> AuditEntry | None:
@@ -94,40 +94,40 @@ class Sighting:
         return entry.schema_changes.added if entry else ()
 
 
-def digest(*values: object) -> str:
+def short_hash(*values: object) -> str:
     return hashlib.sha256(repr(values).encode()).hexdigest()[:20]
 
 
-def sight(workspace: Workspace, dataset: Dataset) -> Sighting:
+def look_at(workspace: Workspace, dataset: Dataset) -> WatchedDataset:
     """Look at a dataset. One whose state cannot be read is failed, so that it stops no other."""
     try:
-        return _sight_readable(workspace, dataset)
+        return _look_at_readable(workspace, dataset)
     except (MapflatError, OSError) as error:
         state = DatasetState(name=dataset.name)
         settings = workspace.config.settings(dataset.name)
         assessment = Assessment(workspace.store, state, dataset, settings)
         line = dataset_status(assessment)
         line = msgspec.structs.replace(line, status="failed", reason=explain(error))
-        return Sighting(assessment, line, is_readable=False)
+        return WatchedDataset(assessment, line, is_readable=False)
 
 
-def _sight_readable(workspace: Workspace, dataset: Dataset) -> Sighting:
+def _look_at_readable(workspace: Workspace, dataset: Dataset) -> WatchedDataset:
     by_listing = workspace.assess(dataset, read_files=False)
     if by_listing.settings.skip:
-        return Sighting.of(by_listing)
+        return WatchedDataset.of(by_listing)
     # By the listings alone, so that a run records the new stamps of files that were touched.
-    is_due = not needs_no_run(by_listing) and _has_work(by_listing)
+    needs_run = not needs_no_run(by_listing) and _has_work(by_listing)
     if not by_listing.why_due:
-        return Sighting.of(by_listing, is_due=is_due)
+        return WatchedDataset.of(by_listing, needs_run=needs_run)
     if _bytes_in_doubt(by_listing) > workspace.config.tuning.most_read_by_sensor:
-        return Sighting(by_listing, _status_in_doubt(by_listing), is_due)
-    return Sighting.of(replace(by_listing, read_files=True), is_due=is_due)
+        return WatchedDataset(by_listing, _status_in_doubt(by_listing), needs_run)
+    return WatchedDataset.of(replace(by_listing, read_files=True), needs_run=needs_run)
 
 
-def sight_unlisted(workspace: Workspace, name: str) -> Sighting | None:
+def look_at_unlisted(workspace: Workspace, name: str) -> WatchedDataset | None:
     """A dataset that the source does not list; None if DEST has nothing of it from this source."""
     without_parts = Dataset(name, workspace.source / name, ())
-    seen = sight(workspace, without_parts)
+    seen = look_at(workspace, without_parts)
     if not seen.is_readable:
         return seen
     if version := seen.state.newest_version:
@@ -141,7 +141,7 @@ def sight_unlisted(workspace: Workspace, name: str) -> Sighting | None:
         return None
     if location.url == without_parts.location.url:
         return seen
-    return sight(workspace, Dataset(name, location, ()))
+    return look_at(workspace, Dataset(name, location, ()))
 
 
 def _has_work(assessment: Assessment) -> bool:

@@ -13,7 +13,7 @@ from deltalake import DeltaTable, write_deltalake
 
 import mapflat
 from mapflat.operations.readiness import disappearance_of, require_settled, wait_for_lake
-from mapflat.operations.watch import sight
+from mapflat.operations.watch import look_at
 from mapflat.workspace import Workspace
 from tests.support.source_tables import DeltaLog, delta_field, last_run, require_rows
 
@@ -75,9 +75,9 @@ def test_a_commit_is_due_at_once_and_stays_so_for_its_run(lake):
     lake.migrate()
     write_deltalake(lake.source / "d", days(2), mode="overwrite")
     workspace = Workspace.open(lake.source, lake.dest)
-    seen = sight(workspace, workspace.find("d"))
+    seen = look_at(workspace, workspace.find("d"))
     now = time.time()
-    assert seen.is_due
+    assert seen.needs_run
     assert (
         wait_for_lake(seen, disappearance_of(seen, None, now), now, workspace.config.tuning) is None
     )
