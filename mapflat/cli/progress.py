@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import threading
 import time
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 from typing import TextIO
 
-from mapflat.cli.listing import some
+from mapflat.cli.listing import by_status, some
 from mapflat.execution.runner import Progress
 from mapflat.operations.migrate import Observer
 from mapflat.outcome import Outcome
@@ -19,9 +18,12 @@ from mapflat.text import counted, printable, size_text
 
 _SECONDS_BETWEEN_LINES = 10
 _LISTED = 10
+_CONVERT_OF_ALL_WORK = 0.75
 
 
-class Lines(Observer):
+class LineDisplay(Observer):
+    """Prints a line for each dataset that ends, and now and then one on a long stage."""
+
     def __init__(self, out: TextIO) -> None:
         self._out = out
         self._start = self._last_line = time.monotonic()
@@ -43,8 +45,8 @@ class Lines(Observer):
         waiting = progress.stage.startswith("waiting")
         if waiting or time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES:
             self._last_line = time.monotonic()
-            share = f" {progress.done / progress.total:.0%}" if progress.total else ""
-            self.say(f"{'...':<10} {progress.dataset}: {progress.stage}{share}")
+            percent = f" {progress.done / progress.total:.0%}" if progress.total else ""
+            self.say(f"{'...':<10} {progress.dataset}: {progress.stage}{percent}")
 
     def finished(self, outcome: Outcome) -> None:
         if outcome.status == "unchanged" and not outcome.message and len(self.sizes) > _LISTED:
@@ -57,16 +59,15 @@ class Lines(Observer):
         pass
 
     def summarize(self, outcomes: Sequence[Outcome]) -> None:
-        for each in self._skipped[:_LISTED]:
-            self.say(f"{'skipped':<10} {each.path}: {each.reason}")
+        for file in self._skipped[:_LISTED]:
+            self.say(f"{'skipped':<10} {file.path}: {file.reason}")
         unlisted = len(self._skipped) - _LISTED
         if unlisted > 0:
             self.say(f"{'skipped':<10} {unlisted:,} more; `mapflat plan` lists them all")
-        statuses = Counter(outcome.status for outcome in outcomes)
-        tally = ", ".join(f"{count:,} {status}" for status, count in statuses.items()) or "none"
+        statuses = by_status(outcome.status for outcome in outcomes)
         seconds = time.monotonic() - self._start
         self.say("")
-        self.say(f"{counted(len(outcomes), 'dataset')} in {seconds:.1f} s: {tally}.")
+        self.say(f"{counted(len(outcomes), 'dataset')} in {seconds:.1f} s: {statuses}.")
         if published := [outcome for outcome in outcomes if outcome.bytes_converted]:
             rows = counted(sum(outcome.rows_converted for outcome in published), "row")
             size = sum(outcome.bytes_converted for outcome in published)
@@ -75,16 +76,20 @@ class Lines(Observer):
             )
         if lost := [outcome.name for outcome in outcomes if outcome.has_lost_rows]:
             self.say(f"Published rows are lost: {some(lost, _LISTED)}")
-        if bad := [each.name for each in outcomes if each.status in ("refused", "failed")]:
-            self.say(f"Not migrated: {', '.join(bad[:_LISTED])}{', ...' * (len(bad) > _LISTED)}")
+        bad = [outcome.name for outcome in outcomes if outcome.status in ("refused", "failed")]
+        if bad:
+            more = ", ..." if len(bad) > _LISTED else ""
+            self.say(f"Not migrated: {', '.join(bad[:_LISTED])}{more}")
 
 
-class Bars(Lines):
+class BarDisplay(LineDisplay):
+    """The same lines, above a bar for the lake and one for each stage that is running."""
+
     def __init__(self, out: TextIO) -> None:
         from rich import console, progress, table
 
         class Pace(progress.ProgressColumn):
-            """Since the start. Rich's own rate is over the last updates, which come in bursts."""
+            """The rate since the start. Rich's is over the last updates, which come in bursts."""
 
             def render(self, task: progress.Task) -> str:
                 if not (task.completed and task.elapsed and task.total):
@@ -106,7 +111,9 @@ class Bars(Lines):
         self._lake = self._bars.add_task("")
         self._stages: dict[str, tuple[str, progress.TaskID]] = {}
         self._converted: dict[str, int] = {}
-        self._done = self._done_size = 0
+        self._done = 0
+        self._done_size = 0
+        self._total = 0
 
     def say(self, line: str) -> None:
         self._bars.console.print(
@@ -132,15 +139,13 @@ class Bars(Lines):
             if name not in self._stages or self._stages[name][0] != progress.stage:
                 self._remove(name)
                 label = printable(f"  {progress.stage} {name}")
-                self._stages[name] = (
-                    progress.stage,
-                    self._bars.add_task(label, total=progress.total or None),
-                )
-            self._bars.update(self._stages[name][1], completed=progress.done)
-            if progress.stage == "convert":  # about three quarters of the work
-                self._converted[name] = (
-                    self.sizes[name] * progress.done * 3 // (4 * progress.total or 1)
-                )
+                bar = self._bars.add_task(label, total=progress.total or None)
+                self._stages[name] = (progress.stage, bar)
+            _, bar = self._stages[name]
+            self._bars.update(bar, completed=progress.done)
+            if progress.stage == "convert" and progress.total:
+                fraction = _CONVERT_OF_ALL_WORK * progress.done / progress.total
+                self._converted[name] = int(self.sizes[name] * fraction)
                 self._update_lake()
 
     def _remove(self, name: str) -> None:
@@ -165,8 +170,8 @@ class Bars(Lines):
 
 
 @contextmanager
-def display(out: TextIO) -> Iterator[Lines]:
-    observer = Bars(out) if out.isatty() else Lines(out)
+def display(out: TextIO) -> Iterator[LineDisplay]:
+    observer = BarDisplay(out) if out.isatty() else LineDisplay(out)
     try:
         yield observer
     finally:

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection
+from typing import TYPE_CHECKING
 
 from mapflat.destinations.move import FileMover
-from mapflat.flatten.columns import FlatTable
 from mapflat.ledger.records import DatasetState, Switch
 from mapflat.ledger.store import Store
+
+if TYPE_CHECKING:  # it loads numpy and pyarrow, which a run with nothing to do does not need
+    from mapflat.flatten.columns import FlatTable
 
 
 class Destination(ABC):

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -21,7 +22,6 @@ from mapflat.destinations.ownership import (
     suffixes_of,
 )
 from mapflat.errors import RefusedError
-from mapflat.flatten.columns import FlatTable
 from mapflat.ledger.integrity import is_same_file
 from mapflat.ledger.manifest import FileSet, OutputFile, files_of
 from mapflat.ledger.records import DatasetState, Switch, Version
@@ -30,6 +30,9 @@ from mapflat.ledger.tables import log_of
 from mapflat.sources.folder.files import partition_values
 from mapflat.table_logs.file_names import tag_of
 from mapflat.table_logs.log import Commit, TableLog
+
+if TYPE_CHECKING:  # it loads numpy and pyarrow, which a run with nothing to do does not need
+    from mapflat.flatten.columns import FlatTable
 
 _ANOTHER_DEST = "Migrate the dataset to another DEST."
 

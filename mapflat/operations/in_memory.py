@@ -38,11 +38,16 @@ from mapflat.tuning import Tuning
 KEY = b"mapflat.flat_table"
 # pandas finds its index and its types by name, and passes over columns that have gone.
 _PANDAS_KEY = b"pandas"
-# The types of the columns that no field of the source gives one: by the kind of their leaf.
-_OWN_TYPES = {"string": pa.string(), "int": pa.int64(), "float": pa.float64(), "bool": pa.bool_()}
+# By the kind of their leaf, since no field of the source gives these columns a type.
+_TYPES_IN_PARSED_JSON = {
+    "string": pa.string(),
+    "int": pa.int64(),
+    "float": pa.float64(),
+    "bool": pa.bool_(),
+}
 
 
-class _Description(Struct, frozen=True, kw_only=True):
+class _FlatTableMetadata(Struct, frozen=True, kw_only=True):
     """What a flat table's metadata holds, so that it can be nested again."""
 
     format: int = 1
@@ -52,6 +57,7 @@ class _Description(Struct, frozen=True, kw_only=True):
 
 @contextmanager
 def _blaming(column: str) -> Iterator[None]:
+    """Name this column in any error of the block."""
     try:
         yield
     except MapflatError as error:
@@ -98,21 +104,28 @@ def flatten(table: Any, config: ConfigLike = None, *, dataset: str = "") -> pa.T
     tables = None
     # Nearly always once. Only the whole survey shows which lists and maps do not suit columns.
     while tables is None:
-        columns = _Columns(rules, schema, source, config.tuning)
+        columns = _ArrowColumns(rules, schema, source, config.tuning)
         survey = columns.fill(nested, search.layouts[rules.name])
         tables = search.settle({rules.name: survey})
     flat, _ = assign_names(tables[0], rules, settings.separator, str.__add__, NameHistory(), survey)
 
-    encoded = base64.b64encode(schema.serialize()).decode()
-    metadata = source.schema.metadata or {}
-    kept = users_keys(metadata) | {k: v for k, v in metadata.items() if k == _PANDAS_KEY}
-    kept[KEY] = msgspec.json.encode(_Description(table=flat, schema=encoded))
     arrays = [columns.array(flat, column) for column in flat.columns]
     fields = [
         _flat_field(schema, column, array.type)
         for column, array in zip(flat.columns, arrays, strict=True)
     ]
-    return pa.Table.from_arrays(arrays, schema=pa.schema(fields, kept))
+    return pa.Table.from_arrays(arrays, schema=pa.schema(fields, _metadata(flat, schema)))
+
+
+def _metadata(flat: FlatTable, nested: pa.Schema) -> dict[bytes, bytes]:
+    """The flat table's metadata: the user's, that of pandas, and what `unflatten` needs."""
+    given = nested.metadata or {}
+    metadata = dict(users_keys(given))
+    if _PANDAS_KEY in given:
+        metadata[_PANDAS_KEY] = given[_PANDAS_KEY]
+    encoded = base64.b64encode(nested.serialize()).decode()
+    metadata[KEY] = msgspec.json.encode(_FlatTableMetadata(table=flat, schema=encoded))
+    return metadata
 
 
 def _flat_field(schema: pa.Schema, column: FlatColumn, kind: pa.DataType) -> pa.Field:
@@ -133,20 +146,21 @@ def _root_of(schema: pa.Schema, settings: Settings) -> Node:
     root = without_dropped(Node("", "struct", tuple(nodes), required=True), settings)
     if not root or not root.children:
         raise RefusedError("there is no column to flatten", "Check the table and the rules.")
-    needs_files = ["target"] if settings.target else []
-    for place, _ in root.walk() if settings.columns else ():
-        rule = settings.rule(dotted(place))
-        if rule.action == "explode" or rule.cast:
-            needs_files.append(f"the rule for {dotted(place)!r}")
-    if needs_files:
-        raise UsageError(
-            f"{needs_files[0]} cannot be followed in memory",
-            "Use `migrate` for targets, explode and cast.",
-        )
+    remedy = "Use `migrate` for targets, explode and cast."
+    if settings.target:
+        raise UsageError("target cannot be followed in memory", remedy)
+    if settings.columns:
+        for place, _ in root.walk():
+            name = dotted(place)
+            rule = settings.rule(name)
+            if rule.action == "explode" or rule.cast:
+                raise UsageError(f"the rule for {name!r} cannot be followed in memory", remedy)
     return root
 
 
 def _without_dropped(schema: pa.Schema, root: Node) -> pa.Schema:
+    """The schema with only those columns and fields that `root` has."""
+
     def pruned(field: pa.Field, node: Node) -> pa.Field:
         fields = child_fields(field.type)
         children = [pruned(fields[child.name], child) for child in node.children]
@@ -173,10 +187,10 @@ def _type_of(root: Node, schema: pa.Schema, path: Path, role: Role) -> pa.DataTy
         node = step_into(node, step)
         if not is_parsed and not is_added_step:
             kind = child_fields(kind)[node.name].type
-    return _OWN_TYPES[node.scalar.kind] if is_parsed else kind
+    return _TYPES_IN_PARSED_JSON[node.scalar.kind] if is_parsed else kind
 
 
-class _Columns:
+class _ArrowColumns:
     """Receives the kernel's columns as Arrow arrays."""
 
     def __init__(self, rules: Table, schema: pa.Schema, source: pa.Table, tuning: Tuning) -> None:
@@ -198,7 +212,8 @@ class _Columns:
                 flattener.flatten(field, values)
         for field in self._rules.root.children:
             if field.kind == "leaf":  # flat already, and passed on without a copy
-                column = self._arrays[(field.name,), "value"] = self._source[field.name]
+                column = self._source[field.name]
+                self._arrays[(field.name,), "value"] = column
                 survey.count((field.name,), self._rows, column.null_count, 0)
         return survey
 
@@ -230,12 +245,13 @@ def _as_type(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
 def unflatten_table(table: Any) -> pa.Table:
     """The nested table that `flatten` was given, for those of its rows that `table` has."""
     source = _as_table(table)
-    if (stored := (source.schema.metadata or {}).get(KEY)) is None:
+    stored = (source.schema.metadata or {}).get(KEY)
+    if stored is None:
         raise UsageError(
             "the table lacks the metadata that `flatten` gave it",
             "Give the pyarrow table itself. For files, give DEST/DATASET and a new file.",
         )
-    description = decode(stored, _Description, "the table's metadata")
+    description = decode(stored, _FlatTableMetadata, "the table's metadata")
     flat = description.table
     schema = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(description.schema)))
     if different := set(source.column_names) ^ {column.name for column in flat.columns}:

@@ -25,7 +25,6 @@ from mapflat.ledger.safety import (
     warnings_on,
 )
 from mapflat.ledger.store import key_of, read_record
-from mapflat.operations.format_1_losses import warnings_on_format_1
 from mapflat.outcome import explain
 from mapflat.sources.folder.published_faults import published_faults
 from mapflat.sources.snapshot import Dataset, Skipped
@@ -205,6 +204,15 @@ def _totals(lines: list[DatasetStatus]) -> Safety:
     )
 
 
+def _warnings_on_format_1(assessment: Assessment) -> list[str]:
+    if not assessment.version or not assessment.version.has_format_1_columns:
+        return []
+    # It loads numpy and pyarrow, which takes three times as long as a small lake's status.
+    from mapflat.operations.format_1_losses import warnings_on_format_1
+
+    return warnings_on_format_1(assessment)
+
+
 def dataset_status(assessment: Assessment) -> DatasetStatus:
     """Judge one dataset. One without parts or problem has vanished."""
     state = assessment.state
@@ -215,7 +223,7 @@ def dataset_status(assessment: Assessment) -> DatasetStatus:
     safety = safety_of(assessment)
     status, reason = _status_and_reason(assessment)
     described = _described(state, dataset, status, reason)
-    warnings = (*warnings_on(assessment), *warnings_on_format_1(assessment))
+    warnings = (*warnings_on(assessment), *_warnings_on_format_1(assessment))
     return replace(
         described,
         parts=change.counts if change and not assessment.is_held else None,

@@ -1,4 +1,7 @@
-"""The nested dataset back, from its flat files alone."""
+"""Rebuilding a nested dataset from its flat files alone.
+
+It reads those files and the state, and writes only a file or folder that does not exist yet.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +13,7 @@ from typing import Any, overload
 import pyarrow as pa
 from msgspec.structs import replace
 
-from mapflat.config import ConfigLike, as_config
+from mapflat.config import Config, ConfigLike, as_config
 from mapflat.descriptions import columns
 from mapflat.descriptions.columns import Statement
 from mapflat.descriptions.output import FileKeys, encoded_anew
@@ -36,7 +39,7 @@ from mapflat.storage import Location, locate
 from mapflat.text import counted
 from mapflat.workspace import Where
 
-_NAMED = 3
+_MISSING_NAMED = 3
 
 
 class IncompleteError(RefusedError):
@@ -71,7 +74,11 @@ def unflatten(dataset: Any, out: Where | None = None, config: ConfigLike = None)
         raise UsageError(f"{target.url} exists", "Name a new file.")
     if any(flat.folder(suffix).holds(target) for suffix in flat.column_map.folders):
         raise UsageError(f"{target.url} is inside the flat dataset", "Name a file outside it.")
+    return _write_nested(flat, target, config)
 
+
+def _write_nested(flat: FlatDataset, target: Location, config: Config) -> int:
+    """Write the rows of every complete file set, and count them. Raise if any set is not."""
     census = Census(flat, version_on_record(flat, config))
     incomplete: list[RefusedError] = []
 
@@ -83,21 +90,26 @@ def unflatten(dataset: Any, out: Where | None = None, config: ConfigLike = None)
                 census.add(file_set)
                 yield file_set
 
-    is_folder = has_several_types(flat)
     runs = (run for file_set in complete_sets() for run in runs_of(file_set))
-    rows = 0
-    files = 0
-    for _, alike in itertools.groupby(runs, lambda run: is_folder and run.before_casts):
-        location = target / f"part-{files:05d}.parquet" if is_folder else target
-        rows += _write(location, alike)
-        files += 1
-    if not files:
+    first = next(runs, None)
+    if first is None:
         raise incomplete[0]
+    all_runs = itertools.chain([first], runs)
+    if has_several_types(flat):
+        rows = 0
+        by_types = itertools.groupby(all_runs, lambda run: run.before_casts)
+        for number, (_, alike) in enumerate(by_types):
+            rows += _write(target / f"part-{number:05d}.parquet", alike)
+    else:
+        rows = _write(target, all_runs)
 
-    if missing := census.missing() or [error.cause for error in incomplete]:
-        more = f"; and {len(missing) - _NAMED:,} more" if len(missing) > _NAMED else ""
+    missing = census.missing() or [error.cause for error in incomplete]
+    if missing:
+        more = (
+            f"; and {len(missing) - _MISSING_NAMED:,} more" if len(missing) > _MISSING_NAMED else ""
+        )
         raise IncompleteError(
-            f"{'; '.join(missing[:_NAMED])}{more}",
+            f"{'; '.join(missing[:_MISSING_NAMED])}{more}",
             f"The other files' {counted(rows, 'row')} went to {target.url}.",
         )
     return rows
@@ -122,9 +134,13 @@ def _folder_columns(first: FlatFileSet, source_columns: list[Node]) -> dict[str,
     for key in first.column_map.partition_keys:
         if key in taken and key in flat_names:  # that column repeats the folder
             continue
-        choices = itertools.chain([key], (f"{key}_{n}" for n in itertools.count(2)))
-        names[key] = next(name for name in choices if name not in taken)
-        taken.add(names[key])
+        name = key
+        number = 1
+        while name in taken:
+            number += 1
+            name = f"{key}_{number}"
+        names[key] = name
+        taken.add(name)
     return names
 
 
@@ -134,21 +150,25 @@ class _NestedFile:
     def __init__(self, writer: FileWriter, first: FlatFileSet, before_casts: BeforeCasts) -> None:
         self._writer = writer
         self._before_casts = before_casts
-        self._own_types = dict(before_casts.types)
+        self._types_before_casts = dict(before_casts.types)
         self._first_file = first.main_file
         self._json = JsonReader()
         self._encoder = Encoder()
         self._columns = nested_fields(tables_in(first))
-        self._fields = [own_field(c, self._own_types, (c.name,)) for c in self._columns]
+        self._fields = [own_field(c, self._types_before_casts, (c.name,)) for c in self._columns]
         self._key_names = _folder_columns(first, self._columns)
         self._keys = [Node(name, scalar=types.STRING) for name in self._key_names.values()]
         if not self._columns and not self._keys:  # a file needs at least one column
             self._keys = [Node("_row")]
         self._meanings = [first.main_file.description.columns]  # each distinct one
-        self._own_meanings = encoded_anew(before_casts.meanings)
-        shared = self._meanings[0].needs.categories
-        self._categories = {n: shared[n] for n in shared if (n,) not in self._own_types}
-        self._categories |= self._own_meanings.needs.categories
+        self._meanings_before_casts = encoded_anew(before_casts.meanings)
+        in_flat_files = self._meanings[0].needs.categories.items()
+        self._categories = {
+            name: values
+            for name, values in in_flat_files
+            if (name,) not in self._types_before_casts
+        }
+        self._categories |= self._meanings_before_casts.needs.categories
         self._shares: list[Share] = []
         self.rows = 0
 
@@ -177,28 +197,31 @@ class _NestedFile:
         meanings = self._meanings[self._meanings.index(file.description.columns)]
         parts = (part for row_range in file.column_map.ranges for part in row_range.parts)
         # Format 1 has no record of the parts, so that the file stands for them.
-        own_name = f"{file.column_map.partition}/{file.location.name}".lstrip("/")
-        names = tuple(part.path or own_name for part in parts) or (own_name,)
+        file_name = f"{file.column_map.partition}/{file.location.name}".lstrip("/")
+        names = tuple(part.path or file_name for part in parts) or (file_name,)
         self._shares.append(Share(names, Description(meanings, file.description.rows)))
 
     def _chunks(self, file_set: FlatFileSet, group: int, rows: range) -> Iterator[Placed]:
         nester = RowGroupNester(file_set, group, self._json)
+        for column, field in zip(self._columns, self._fields, strict=True):
+            values = nester.column(column.name)
+            if len(rows) < values.length:
+                values = vec.sliced(values, column, rows.start, rows.stop)
+            if self._types_before_casts:
+                place = (field.name,)
+                values = own_values(values, column, self._types_before_casts, place, self._json)
+            yield from self._encoded(field, values)
         by_key = partition_values(file_set.column_map.partition)
-        folders = {name: by_key.get(key) for key, name in self._key_names.items()}
-        for number, field in enumerate([*self._fields, *self._keys]):
-            if number < len(self._columns):
-                column = self._columns[number]
-                values = nester.column(column.name)
-                if len(rows) < values.length:
-                    values = vec.sliced(values, column, rows.start, rows.stop)
-                if self._own_types:
-                    values = own_values(values, column, self._own_types, (field.name,), self._json)
-            else:
-                values = vec.constant(folders.get(field.name), field, len(rows))
-            cells = Cells(values.valid, vec.without_nulls(values, field)[1])
-            categories = self._categories.get(field.name, ())
-            for chunk in encode_field(self._encoder, cells, field, categories=categories):
-                yield chunk.meta, chunk.data, field.name
+        by_name = {name: by_key.get(key) for key, name in self._key_names.items()}
+        for field in self._keys:
+            yield from self._encoded(field, vec.constant(by_name.get(field.name), field, len(rows)))
+
+    def _encoded(self, field: Node, values: vec.Vector) -> Iterator[Placed]:
+        _, present = vec.without_nulls(values, field)
+        cells = Cells(values.valid, present)
+        categories = self._categories.get(field.name, ())
+        for chunk in encode_field(self._encoder, cells, field, categories=categories):
+            yield chunk.meta, chunk.data, field.name
 
     def finish(self) -> None:
         fields = [*self._fields, *self._keys]
@@ -210,7 +233,7 @@ class _NestedFile:
         ]
         # Files of different versions may disagree, which must not keep their rows from the user.
         meanings = columns.merge(statements, root, is_cast=lambda place: True)
-        restored = meanings.by_place | self._own_meanings.by_place
+        restored = meanings.by_place | self._meanings_before_casts.by_place
         meanings = replace(meanings, fields=tuple(restored.items()))
         file_keys = FileKeys.nested(fields, meanings, [key.name for key in self._keys])
         keys = file_keys.of(combine(self._shares, meanings).rows, self.rows, {})
