@@ -1,7 +1,8 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
-PYTEST := $(BIN)/pytest -q --numprocesses auto --maxprocesses 4 --dist loadfile
+# Without bytecode, each process that a test starts would compile mapflat again.
+PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 
 .PHONY: install demo test test-slow bench lint
 
@@ -14,7 +15,7 @@ test: $(VENV)/with-test
 	$(PYTEST)
 
 test-slow: $(VENV)/with-ci
-	$(PYTEST) -m "spark or browser or services or install or producers"
+	$(PYTEST) -m "spark or browser or services or install or producers or more_seeds"
 
 bench: $(VENV)/with-bench
 	$(BIN)/python -m benchmarks $(ARGS)

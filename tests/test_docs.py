@@ -34,15 +34,15 @@ def test_the_readmes_commands_and_the_python_example_run(tmp_path):
     assert len(commands) > 5
     # `make demo` comes first in the README. `ui` serves until stopped, and has tests of its own.
     program = f'set -o pipefail; mapflat() {{ {shlex.quote(sys.executable)} -m mapflat "$@"; }}'
-    for command in ("mapflat demo", *(each for each in commands if " ui " not in each)):
+    assert cli("demo", cwd=tmp_path).returncode == 0
+    shutil.copytree(tmp_path / "mapflat-demo", tmp_path / "python/mapflat-demo", symlinks=True)
+    for command in (each for each in commands if " ui " not in each):
         shell = ["bash", "-c", f"{program}\n{command}"]
         done = subprocess.run(shell, cwd=tmp_path, capture_output=True, text=True)
         assert done.returncode == 0, (command, done.stdout, done.stderr)
     assert not list(tmp_path.glob("mapflat-demo/source/**/*.parquet"))
-    shutil.rmtree(tmp_path / "mapflat-demo")
-    assert cli("demo", cwd=tmp_path).returncode == 0
-    for example in blocks(PROJECT / "docs/python.md", "python"):
-        subprocess.run([sys.executable, "-c", example], cwd=tmp_path, check=True)
+    examples = "\n".join(blocks(PROJECT / "docs/python.md", "python"))
+    subprocess.run([sys.executable, "-c", examples], cwd=tmp_path / "python", check=True)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -15,7 +15,7 @@ from mapflat.errors import UsageError
 from mapflat_dags.component import MapflatComponent
 from mapflat_dags.definitions import dataset_definitions
 from mapflat_dags.resources import LakeResource
-from tests.support.dags import CHECKS, failure_of
+from tests.support.dags import CHECKS, failure_of, new_instance
 from tests.support.lake import Lake, maps
 
 MANUAL = Path(__file__).parents[2] / "docs/dagster.md"
@@ -62,7 +62,7 @@ class Project:
 @pytest.fixture
 def project(lake):
     lake.write(maps({"a": 1}))
-    with dg.instance_for_test() as instance:
+    with new_instance() as instance:
         yield Project(lake, instance)
 
 

@@ -12,7 +12,7 @@ import pytest
 import mapflat
 from mapflat.errors import MapflatError, UsageError
 from mapflat_dags.tick import Limits
-from tests.support.dags import CHECKS, STAGES, Site
+from tests.support.dags import CHECKS, STAGES, Site, new_instance
 from tests.support.lake import maps
 from tests.support.postgres import postgres_url  # noqa: F401
 
@@ -172,7 +172,7 @@ def no_settling(lake):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_after_each_tick_every_partition_agrees_with_status(lake, seed):
-    with dg.instance_for_test() as instance:
+    with new_instance() as instance:
         play(lake, instance, seed)
 
 

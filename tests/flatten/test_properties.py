@@ -1,6 +1,5 @@
 """Seeded random schemas and values, through the whole pipeline."""
 
-import os
 import random
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,10 +8,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.support import reference
-from tests.support.generate import TIGHT_LIMITS, random_rules, random_split, random_table
+from tests.support.generate import TIGHT_LIMITS, random_rules, random_split, random_table, seeds
 from tests.support.lake import Lake, read, rows_of
 
-SEEDS = range(int(os.environ.get("MAPFLAT_TEST_SEEDS", "60")))
+SEEDS = seeds(60)
 
 
 @pytest.fixture(autouse=True)
@@ -46,7 +45,7 @@ def test_unflatten_gives_back_rows_and_types(lake, seed, with_rules):
     assert back.schema.equals(read(folder / "part-00000.parquet").schema)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", seeds(60, quick=30))
 def test_output_is_the_same_for_any_split_sample_and_workers(lake, tmp_path, seed):
     r = random.Random(2000 + seed)
     table = random_table(r, lengths=(7, 40))

@@ -1,7 +1,6 @@
 """Small Hive folders are converted and checked together, and still each get their own file."""
 
 import itertools
-import os
 import random
 import subprocess
 import sys
@@ -13,10 +12,10 @@ import pytest
 
 from mapflat.parquet.encoder import Encoder
 from tests.support.faults import audit
-from tests.support.generate import random_filled_split, random_rules, random_table
+from tests.support.generate import random_filled_split, random_rules, random_table, seeds
 from tests.support.lake import Lake, maps, read, rows_of
 
-SEEDS = range(int(os.environ.get("MAPFLAT_TEST_SEEDS", "40")))
+SEEDS = seeds(40)
 
 
 def write_days(lake, *parts):

@@ -1,7 +1,6 @@
 """A run costs what changed, and published columns stay."""
 
 import itertools
-import os
 import random
 
 import pyarrow as pa
@@ -12,11 +11,11 @@ import mapflat
 from mapflat.pipeline.consolidate import copier
 from tests.support.days import APPEND, add_day, expire, identities, migrate_days, table_of
 from tests.support.faults import run, visible
-from tests.support.generate import random_rules, random_table
+from tests.support.generate import random_rules, random_table, seeds
 from tests.support.lake import maps, read, rows_of
 from tests.support.s3 import bucket  # noqa: F401
 
-SEEDS = range(int(os.environ.get("MAPFLAT_TEST_SEEDS", "60")))
+SEEDS = seeds(60, quick=30)
 
 
 def in_turn(lake, *parts, toml="", one_file=False):

@@ -1,6 +1,11 @@
 """The code location on a test's lake, with a stand-in for the daemon that runs in process."""
 
+import atexit
+import functools
 import json
+import shutil
+import tempfile
+from contextlib import contextmanager
 
 import dagster as dg
 from msgspec.structs import replace
@@ -19,6 +24,23 @@ STAGES = [
     "published_dataset",
 ]
 CHECKS = {"row_count", "format_version", "flat_schema", "content"}
+
+
+@functools.cache
+def _empty_home():
+    home = tempfile.mkdtemp(prefix="dagster-")
+    atexit.register(shutil.rmtree, home)
+    with dg.instance_for_test(temp_dir=home):
+        return home
+
+
+@contextmanager
+def new_instance():
+    """An empty Dagster instance. Copying its databases is much quicker than creating them."""
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home:
+        shutil.copytree(_empty_home(), home, dirs_exist_ok=True)
+        with dg.instance_for_test(temp_dir=home) as instance:
+            yield instance
 
 
 class Site:

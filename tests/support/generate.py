@@ -8,9 +8,11 @@ share their keys, which is the kernel's fast path. Each step of shrinking would 
 import datetime as dt
 import itertools
 import json
+import os
 from decimal import Decimal
 
 import pyarrow as pa
+import pytest
 
 WORDS = [
     "a",
@@ -63,6 +65,18 @@ LEAVES = {
     ),
     pa.time64("us"): lambda r: dt.time(r.randint(0, 2), 0, 0, 5),
 }
+
+
+def seeds(count, quick=None):
+    """A property test's seeds. Those past the first `quick` are in the slow group.
+
+    The variable MAPFLAT_TEST_SEEDS gives another count, and runs them all.
+    """
+    if "MAPFLAT_TEST_SEEDS" in os.environ:
+        return list(range(int(os.environ["MAPFLAT_TEST_SEEDS"])))
+    quick = quick or count
+    slow = [pytest.param(seed, marks=pytest.mark.more_seeds) for seed in range(quick, count)]
+    return [*range(quick), *slow]
 
 
 def random_type(r, depth):

@@ -1,7 +1,6 @@
 """DuckDB gives the same answers from the views as from the source's own files."""
 
 import json
-import os
 import random
 from decimal import Decimal
 
@@ -13,12 +12,12 @@ from sqlglot import exp
 
 from mapflat import ddl
 from mapflat.errors import UsageError
-from tests.support.generate import random_rules, random_split
+from tests.support.generate import random_rules, random_split, seeds
 from tests.support.lake import cli, maps
 from tests.support.targets import AWKWARD, TARGETS, toml_for, wide_maps, write_every_type
 from tests.support.views import PARSE_JSON, documents, numbered_table
 
-SEEDS = range(int(os.environ.get("MAPFLAT_TEST_SEEDS", "40")))
+SEEDS = seeds(40, quick=20)
 
 
 @pytest.fixture

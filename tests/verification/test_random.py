@@ -1,16 +1,15 @@
 """Random nested data: what is right verifies, and no changed cell goes unnoticed."""
 
 import json
-import os
 import random
 
 import pyarrow as pa
 import pytest
 
-from tests.support.generate import LEAVES, random_split, random_table
+from tests.support.generate import LEAVES, random_split, random_table, seeds
 from tests.support.tamper import Output, verdict_of
 
-SEEDS = range(int(os.environ.get("MAPFLAT_TEST_SEEDS", "40")))
+SEEDS = seeds(40, quick=20)
 TIGHT_LIMITS = ["max_keys = 3", "max_list_length = 2", "max_depth = 1", "max_columns = 8", ""]
 
 
