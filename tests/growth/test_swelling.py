@@ -1,5 +1,6 @@
 """Rows that decode to far more than their footers suggest are cut by their true sizes."""
 
+import gc
 import json
 
 import numpy as np
@@ -113,3 +114,17 @@ def test_plan_weighs_and_refuses_as_a_migration_does(lake):
     many, one = mapflat.plan(lake.source, lake.dest, lake.config(SMALL), exact=True).datasets
     assert many.rows == 1_000
     assert "Give --memory 38MiB or more" in str(one)
+
+
+def test_streamed_pages_are_freed_without_the_garbage_collector(lake):
+    lake.write(pa.table({name: [f"{n:0500}" for n in range(4_000)] for name in "abc"}))
+    gc.collect()
+    gc.disable()
+    try:
+        before = pa.total_allocated_bytes()
+        assert lake.run(SMALL)["d"].status == "published"
+        still_allocated = pa.total_allocated_bytes() - before
+    finally:
+        gc.enable()
+    assert len(row_groups(lake)) > 1
+    assert still_allocated < MIB // 4

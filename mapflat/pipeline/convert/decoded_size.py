@@ -7,7 +7,8 @@ of a list's items, or that short codes stand for long strings.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -97,23 +98,36 @@ class SizeLimit:
             raise SwellingError
 
 
+@dataclass
+class _RowsToDecode:
+    """Tells the reader, before each batch, how many rows are wanted.
+
+    As a generator of the stream's, this would be a reference cycle, and the reader's pages would
+    stay in memory until the garbage collector came by.
+    """
+
+    rows: int
+
+    def __iter__(self) -> _RowsToDecode:
+        return self
+
+    def __next__(self) -> int:
+        return self.rows
+
+
 class ColumnStream:
     """One top-level column of a row group, decoded at most `step` rows at a time."""
 
     def __init__(self, reader: PageReader, group: int, leaves: Sequence[int], step: int) -> None:
         self._step = step
-        self._next_rows = step
-        self._batches = reader.batches(group, leaves, self._rows_to_decode())
-
-    def _rows_to_decode(self) -> Iterator[int]:
-        while True:
-            yield self._next_rows
+        self._next = _RowsToDecode(step)
+        self._batches = reader.batches(group, leaves, self._next)
 
     def take(self, rows: int, limit: SizeLimit) -> pa.Array:
         """The next rows, or as many as are left."""
         arrays = []
         while rows:
-            self._next_rows = min(rows, self._step)
+            self._next.rows = min(rows, self._step)
             batch = next(self._batches, None)
             if batch is None:
                 break
