@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from mapflat.errors import MapflatError
-from mapflat.sources.tables.records import Table
+from mapflat.sources.tables.records import SourceTable
 from mapflat.storage import Entry, Location
 
 
@@ -59,7 +59,7 @@ class Dataset:
     grouping: str = NOT_GROUPED  # why its files are taken for one table
     # The table that it looks like a fragment of, where it stays apart because it was published so.
     fragment_of: str | None = None
-    table: Table | None = None  # if a log says which files and rows it has
+    table: SourceTable | None = None  # if a log says which files and rows it has
 
     @property
     def folder(self) -> Location:

@@ -26,7 +26,7 @@ from mapflat.pipeline.discover.footers import (
 from mapflat.sources.snapshot import Dataset, SourcePart
 from mapflat.sources.tables.footers import FileView, TableFooters, view_of
 from mapflat.sources.tables.opening import contents_of
-from mapflat.sources.tables.records import NO_ROWS, Table, TableFile, packed, unpacked
+from mapflat.sources.tables.records import NO_ROWS, SourceTable, TableFile, packed, unpacked
 from mapflat.sources.tables.schema import TableSchema, unsupported
 from mapflat.storage import Location
 
@@ -47,13 +47,13 @@ class TableFootersTask:
 
     @classmethod
     def of(
-        cls, table: Table, parts: Sequence[SourcePart], files: dict[str, TableFile]
+        cls, table: SourceTable, parts: Sequence[SourcePart], files: dict[str, TableFile]
     ) -> TableFootersTask:
         their_files = {part.path: files[part.path] for part in parts if part.path != NO_ROWS}
         return cls(table.log.folder, table.record.schema, parts, their_files)
 
 
-def files_of(table: Table, parts: Sequence[SourcePart]) -> dict[str, TableFile]:
+def files_of(table: SourceTable, parts: Sequence[SourcePart]) -> dict[str, TableFile]:
     """What the table's log says of these parts, by path."""
     paths = {part.path for part in parts}
     files = contents_of(table).files if paths else []

@@ -19,7 +19,7 @@ from mapflat.errors import RefusedError, UsageError
 from mapflat.parquet import types
 from mapflat.parquet.schema import Node
 from mapflat.sources.tables import delta_log
-from mapflat.sources.tables.places import Places, is_absolute
+from mapflat.sources.tables.paths import TablePaths, is_absolute
 from mapflat.sources.tables.records import (
     DeleteFile,
     LogContents,
@@ -58,24 +58,27 @@ _SCALARS = {
     "timestamp_ntz": timestamp("us", utc=False),
     "void": types.NULL,
 }
-_DECIMAL = re.compile(r"decimal\((\d+), ?(\d+)\)")
+_DECIMAL = re.compile(r"decimal\((?P<precision>\d+), ?(?P<scale>\d+)\)")
 # Parquet's logical type VARIANT, in version 1, as a footer encodes it.
 _VARIANT = b"\x0c\x20\x13\x01\x00\x00"
 _ENCODED_UUID_LENGTH = 20
 
 
-def read_delta(places: Places, log: list[Entry], wanted: int | str | None) -> LogContents:
+def read_delta(table_paths: TablePaths, log: list[Entry], wanted: int | str | None) -> LogContents:
     """The newest version that `log` lists, or the one that is `wanted`."""
     newest = delta_log.newest_version(log)
-    if wanted is not None and not (str(wanted).isdecimal() and int(wanted) <= newest):
+    if wanted is None:
+        version = newest
+    elif str(wanted).isdecimal() and int(wanted) <= newest:
+        version = int(wanted)
+    else:
         raise UsageError(
             f"the Delta table has no version {wanted}", f"Set snapshot to at most {newest}."
         )
-    version = newest if wanted is None else int(wanted)
-    with delta_log.on_disk(places, log, version) as copy:
-        table = DeltaTable(copy.uri, version=version)
+    with delta_log.on_disk(table_paths, log, version) as on_disk:
+        table = DeltaTable(on_disk.uri, version=version)
         schema = _schema_of(table)
-        files = list(_Files(table, schema, places, copy).live())
+        files = list(_DeltaFiles(table, schema, table_paths, on_disk).live())
         snapshot = TableSnapshot("delta", str(table.metadata().id), str(version))
     why_it_stays = "" if version == newest else f"it has versions after {version}"
     return LogContents(TableRecord(snapshot, schema, newest, why_it_stays), files)
@@ -94,14 +97,19 @@ def _schema_of(table: DeltaTable) -> TableSchema:
         mode = table.metadata().configuration.get("delta.columnMapping.mode", mode).lower()
     # A partition column has the value in the log, whatever a file has under its name.
     partition_names = {name.lower() for name in table.metadata().partition_columns}
-    columns = tuple(
-        TableField(field.node) if field.name.lower() in partition_names else field
-        for field in _fields(json.loads(table.schema().to_json()), mode)
+    columns = []
+    for field in _fields(json.loads(table.schema().to_json()), mode):
+        if field.name.lower() in partition_names:
+            field = TableField(field.node)
+        columns.append(field)
+    uses_ids = mode == "id"
+    return TableSchema(
+        tuple(columns), uses_ids=uses_ids, uses_names=not uses_ids, ignores_case=True
     )
-    return TableSchema(columns, uses_ids=mode == "id", uses_names=mode != "id", ignores_case=True)
 
 
 def _fields(struct: dict[str, Any], mode: str) -> tuple[TableField, ...]:
+    """The fields of a struct in Delta's JSON. `mode` is the table's column mapping."""
     fields = []
     for field in struct["fields"]:
         typed = _field(field["name"], field["type"], field["nullable"], mode)
@@ -121,16 +129,12 @@ def _field(name: str, kind: str | dict[str, Any], nullable: bool, mode: str) -> 
         halves = tuple(Node(half, scalar=BINARY, required=True) for half in ("metadata", "value"))
         return TableField(Node(name, "struct", halves, required=required, annotation=_VARIANT))
     if isinstance(kind, str):
-        digits = _DECIMAL.fullmatch(kind)
-        scalar = types.decimal(int(digits[1]), int(digits[2])) if digits else _SCALARS.get(kind)
-        if scalar is None:
-            raise unsupported(f"a column of type {kind}")
-        return TableField(Node(name, scalar=scalar, required=required))
+        return TableField(Node(name, scalar=_scalar(kind), required=required))
     if kind["type"] == "array":
         element = _field("element", kind["elementType"], kind["containsNull"], mode)
         return TableField(Node(name, "list", required=required), (element,))
     if kind["type"] == "map":
-        key = _field("key", kind["keyType"], False, mode)
+        key = _field("key", kind["keyType"], nullable=False, mode=mode)
         value = _field("value", kind["valueType"], kind["valueContainsNull"], mode)
         return TableField(Node(name, "map", required=required), (key, value))
     if not kind["fields"]:
@@ -138,12 +142,22 @@ def _field(name: str, kind: str | dict[str, Any], nullable: bool, mode: str) -> 
     return TableField(Node(name, "struct", required=required), _fields(kind, mode))
 
 
+def _scalar(kind: str) -> types.Scalar:
+    if decimal := _DECIMAL.fullmatch(kind):
+        return types.decimal(int(decimal["precision"]), int(decimal["scale"]))
+    if kind not in _SCALARS:
+        raise unsupported(f"a column of type {kind}")
+    return _SCALARS[kind]
+
+
 @dataclass(frozen=True)
-class _Files:
+class _DeltaFiles:
+    """Gives a snapshot's live files, each with its partition values and deleted rows."""
+
     table: DeltaTable
     schema: TableSchema
-    places: Places
-    copy: delta_log.LogOnDisk
+    table_paths: TablePaths
+    on_disk: delta_log.LogOnDisk
 
     def live(self) -> Iterator[TableFile]:
         actions = pa.table(self.table.get_add_actions())
@@ -173,7 +187,9 @@ class _Files:
 
     def _path_of(self, uri: str) -> str:
         name = unquote(uri)
-        return self.places.path_of(name if is_absolute(uri) else f"{self.places.folder.url}/{name}")
+        if not is_absolute(uri):
+            name = f"{self.table_paths.folder.url}/{name}"
+        return self.table_paths.path_of(name)
 
     def _partition_columns(self, actions: pa.Table) -> list[tuple[Node, list[Any]]]:
         """Each partition column with its value for each file. Dates and times are counts."""
@@ -190,32 +206,34 @@ class _Files:
         return columns
 
     def _delete_file(self, vector: dict[str, Any]) -> DeleteFile:
+        """Where a deletion vector is: inline ("i"), named by a UUID ("u"), or at a path."""
         text = vector["pathOrInlineDv"]
         if vector["storageType"] == "i":
             return DeleteFile("inline", text)
         name = text
         if vector["storageType"] == "u":
-            own_id = uuid.UUID(bytes=delta_log.from_z85(text[-_ENCODED_UUID_LENGTH:]))
-            name = posixpath.join(text[:-_ENCODED_UUID_LENGTH], f"deletion_vector_{own_id}.bin")
+            vector_id = uuid.UUID(bytes=delta_log.from_z85(text[-_ENCODED_UUID_LENGTH:]))
+            name = posixpath.join(text[:-_ENCODED_UUID_LENGTH], f"deletion_vector_{vector_id}.bin")
         path = self._path_of(name)
-        if self.copy.is_copy and (is_absolute(name) or path.startswith("../")):
+        if self.on_disk.is_copy and (is_absolute(name) or path.startswith("../")):
             raise unsupported("a deletion vector that is named by its full path in an object store")
         return DeleteFile("delta", path, vector["offset"] or 0)
 
     def _deleted_rows(
         self, vectors: dict[str, dict[str, Any]], delete_files: dict[str, DeleteFile]
     ) -> dict[str, bytes]:
+        """The packed positions of the deleted rows, by the path of their data file."""
         if not vectors:
             return {}
         features = self.table.protocol().reader_features or []
         if any(feature.startswith("typeWidening") for feature in features):
             # deltalake lists the files of such a table, but gives none of its deletion vectors.
             raise unsupported("deletion vectors together with type widening")
-        self.copy.fetch({file.path for file in delete_files.values() if file.kind == "delta"})
+        self.on_disk.fetch({file.path for file in delete_files.values() if file.kind == "delta"})
         deleted = {}
         for batch in pa.RecordBatchReader.from_stream(self.table.deletion_vectors()):
             for uri, mask in zip(batch["filepath"], batch["selection_vector"], strict=True):
-                path = self.copy.path_of(uri.as_py())
+                path = self.on_disk.path_of(uri.as_py())
                 positions = np.flatnonzero(~mask.values.to_numpy(zero_copy_only=False))
                 if path in vectors and len(positions) == vectors[path]["cardinality"]:
                     deleted[path] = packed(positions)

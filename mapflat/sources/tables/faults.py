@@ -22,7 +22,7 @@ def unreadable(table_format: TableFormat, cause: object) -> RefusedError:
 
 @contextmanager
 def reading_log(table_format: TableFormat) -> Iterator[None]:
-    """On damaged JSON, Avro or Parquet the libraries raise errors of every kind."""
+    """Turn into a refusal the errors of every kind that the libraries raise on damaged files."""
     try:
         yield
     except (MapflatError, OSError, MemoryError):

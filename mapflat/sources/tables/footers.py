@@ -28,7 +28,10 @@ class FileView:
 
 
 class TableFooters(FooterReader):
-    """Pages are found by position, so a footer with other names reads like any other."""
+    """Reads footers, and renames their fields as the table has them.
+
+    Pages are found by position, so a renamed footer reads like any other.
+    """
 
     def __init__(self, table: TableSchema) -> None:
         super().__init__()
@@ -46,7 +49,7 @@ class TableFooters(FooterReader):
 
 
 def view_of(schema: FileSchema, table: TableSchema) -> FileView:
-    matcher = _Matcher(table, {})
+    matcher = _FieldMatcher(table, absent={})
     columns = matcher.fields(schema.root, table.columns, ())
     renamed = (
         Stored(replace(column.element, name=node.name), column.children)
@@ -58,7 +61,9 @@ def view_of(schema: FileSchema, table: TableSchema) -> FileView:
 
 
 @dataclass(frozen=True)
-class _Matcher:
+class _FieldMatcher:
+    """Pairs one file's fields with the table's, and collects those that the file lacks."""
+
     table: TableSchema
     absent: dict[Place, TableField]
 
@@ -84,7 +89,9 @@ class _Matcher:
             else:
                 present.add(field.name)
                 children.append(self._field(stored, field, (*above, field.name)))
-        self.absent.update(((*above, f.name), f) for f in fields if f.name not in present)
+        for field in fields:
+            if field.name not in present:
+                self.absent[(*above, field.name)] = field
         return tuple(children)
 
     def _folded(self, name: str) -> str:
@@ -96,11 +103,11 @@ class _Matcher:
         if stored.kind == "leaf" and stored.scalar.kind == "null":
             return stored
         if stored.kind != node.kind:
-            raise _misfit(stored, field, place)
+            raise _type_mismatch(stored, field, place)
         if node.kind == "leaf":
             scalar = _as_declared(stored.scalar, node.scalar)
             if not can_adapt(scalar, node.scalar):
-                raise _misfit(stored, field, place)
+                raise _type_mismatch(stored, field, place)
             return replace(stored, scalar=scalar)
         if node.annotation:
             if {child.name for child in stored.children} != {"metadata", "value"}:
@@ -109,7 +116,7 @@ class _Matcher:
         if node.kind == "struct":
             return replace(stored, children=self.fields(stored, field.children, place))
         pairs = zip(stored.children, field.children, strict=True)
-        children = (self._field(own, child, (*place, child.name)) for own, child in pairs)
+        children = (self._field(in_file, child, (*place, child.name)) for in_file, child in pairs)
         return replace(stored, children=tuple(children))
 
 
@@ -124,7 +131,7 @@ def _as_declared(stored: Scalar, declared: Scalar) -> Scalar:
     return stored
 
 
-def _misfit(stored: Node, field: TableField, place: Place) -> RefusedError:
+def _type_mismatch(stored: Node, field: TableField, place: Place) -> RefusedError:
     return RefusedError(
         f"column {dotted(place)!r} is stored as {stored}, which the table's type {field.whole} "
         "does not hold exactly",

@@ -6,7 +6,8 @@ import json
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -33,7 +34,7 @@ from mapflat.sources.tables.iceberg_metadata import (
     read_metadata,
 )
 from mapflat.sources.tables.iceberg_schema import table_schema
-from mapflat.sources.tables.places import Places
+from mapflat.sources.tables.paths import TablePaths
 from mapflat.sources.tables.records import (
     LOG_FOLDERS,
     DeleteFile,
@@ -50,15 +51,17 @@ from mapflat.storage.for_iceberg import FolderIO
 Positions = NDArray[np.int64]
 
 
-def read_iceberg(places: Places, log: list[Entry], wanted: int | str | None) -> LogContents:
+def read_iceberg(
+    table_paths: TablePaths, log: list[Entry], wanted: int | str | None
+) -> LogContents:
     """The table in a folder. `log` lists the files of its metadata folder."""
-    folder = places.folder / LOG_FOLDERS["iceberg"]
+    folder = table_paths.folder / LOG_FOLDERS["iceberg"]
     if isinstance(wanted, str) and is_metadata_file(wanted):
         if all(entry.path != wanted for entry in log):
             raise UsageError(f"{folder.url} has no file {wanted}", "Correct the setting snapshot.")
-        contents = read_snapshot(places, _parsed(read_metadata(folder / wanted)), None)
+        contents = read_snapshot(table_paths, _parsed(read_metadata(folder / wanted)), None)
         return contents.with_record(why_it_stays="the setting snapshot names its metadata file")
-    return read_snapshot(places, _parsed(current_metadata(folder, log)), wanted)
+    return read_snapshot(table_paths, _parsed(current_metadata(folder, log)), wanted)
 
 
 def _parsed(metadata: Json) -> TableMetadata:
@@ -67,10 +70,12 @@ def _parsed(metadata: Json) -> TableMetadata:
     return TableMetadataUtil.parse_obj(metadata)
 
 
-def read_snapshot(places: Places, metadata: TableMetadata, wanted: int | str | None) -> LogContents:
+def read_snapshot(
+    table_paths: TablePaths, metadata: TableMetadata, wanted: int | str | None
+) -> LogContents:
     """The current snapshot, or the one with the id, branch or tag that is `wanted`."""
-    places = replace(places, written_at=metadata.location)
-    snapshot = _chosen(metadata, wanted)
+    table_paths = replace(table_paths, written_at=metadata.location)
+    snapshot = _chosen_snapshot(metadata, wanted)
     columns = metadata.schema()
     # As in Iceberg's engines, a branch has the table's schema, and a snapshot the one of its time.
     reference = metadata.refs.get(str(wanted))
@@ -79,7 +84,7 @@ def read_snapshot(places: Places, metadata: TableMetadata, wanted: int | str | N
         columns = metadata.schema_by_id(snapshot.schema_id) or columns
     schema = table_schema(columns, metadata.name_mapping())
 
-    files = list(_Files(places, metadata, schema).live(snapshot)) if snapshot else []
+    files = list(_IcebergFiles(table_paths, metadata, schema).live(snapshot)) if snapshot else []
     # PyIceberg makes up an identity for metadata that has none, a new one each time.
     has_identity = "table_uuid" in metadata.model_fields_set
     identity = str(metadata.table_uuid) if has_identity else metadata.location
@@ -90,7 +95,7 @@ def read_snapshot(places: Places, metadata: TableMetadata, wanted: int | str | N
     return LogContents(record, files)
 
 
-def _chosen(metadata: TableMetadata, wanted: int | str | None) -> Snapshot | None:
+def _chosen_snapshot(metadata: TableMetadata, wanted: int | str | None) -> Snapshot | None:
     if wanted is None:
         snapshot = metadata.current_snapshot()
         if snapshot is None and metadata.current_snapshot_id is not None:
@@ -108,6 +113,7 @@ def _chosen(metadata: TableMetadata, wanted: int | str | None) -> Snapshot | Non
 
 
 def _other_snapshots(metadata: TableMetadata, snapshot: Snapshot | None) -> str:
+    """The table's `why_it_stays`: a branch or tag whose rows are not those that are migrated."""
     migrated = snapshot.snapshot_id if snapshot else None
     for name, reference in metadata.refs.items():
         if reference.snapshot_id != migrated:
@@ -116,91 +122,114 @@ def _other_snapshots(metadata: TableMetadata, snapshot: Snapshot | None) -> str:
 
 
 class _TableIO(FolderIO):
-    """PyIceberg's only way to a file, so that it goes nowhere that `places` does not allow."""
+    """PyIceberg's only way to a file, so that it goes nowhere that `table_paths` does not allow."""
 
-    def __init__(self, places: Places) -> None:
-        super().__init__(places.folder, places.written_at)
-        self._places = places
+    def __init__(self, table_paths: TablePaths) -> None:
+        super().__init__(table_paths.folder, table_paths.folder.url)
+        self._table_paths = table_paths
 
     def place_of(self, location: str) -> Location:
-        return self._places.folder / self._places.path_of(location)
+        return self._table_paths.folder / self._table_paths.path_of(location)
 
 
-class _Files:
-    def __init__(self, places: Places, metadata: TableMetadata, schema: TableSchema) -> None:
-        self._places = places
-        self._io = _TableIO(places)
+@dataclass(frozen=True)
+class _Delete:
+    """The rows of one data file that one delete file removes."""
+
+    sequence_number: int
+    file: DeleteFile
+    rows: Positions
+
+
+class _IcebergFiles:
+    """Gives a snapshot's live files, each with its partition values and deleted rows."""
+
+    def __init__(
+        self, table_paths: TablePaths, metadata: TableMetadata, schema: TableSchema
+    ) -> None:
+        self._table_paths = table_paths
+        self._io = _TableIO(table_paths)
         self._specs = metadata.specs()
         self._leaves = dict(_leaves_by_id(schema.columns, ()))
 
     def live(self, snapshot: Snapshot) -> Iterator[TableFile]:
         # Not `snapshot.manifests`, whose cache takes a manifest of one copy for that of another.
         manifests = list(read_manifest_list(self._io.new_input(snapshot.manifest_list)))
-        fetched = self._places.folder.concurrently(
+        fetched = self._table_paths.folder.concurrently(
             lambda manifest: manifest.fetch_manifest_entry(self._io), manifests
         )
-        entries = [entry for own in fetched for entry in own]
-        for file in (entry.data_file for entry in entries):
-            if file.content == DataFileContent.EQUALITY_DELETES:
-                raise unsupported("equality deletes")
-            is_vector = file.content != DataFileContent.DATA and file.file_format == "PUFFIN"
-            if file.file_format != FileFormat.PARQUET and not is_vector:
-                raise unsupported(f"{file.file_format.value} files")
-            if file.key_metadata:
-                raise unsupported("encrypted files")
+        data_entries = []
+        delete_entries = []
+        for entry in chain.from_iterable(fetched):
+            _require_readable(entry.data_file)
+            if entry.data_file.content == DataFileContent.DATA:
+                data_entries.append(entry)
+            else:
+                delete_entries.append(entry)
 
-        deletes = self._deletes([e for e in entries if e.data_file.content != DataFileContent.DATA])
-        for entry in (e for e in entries if e.data_file.content == DataFileContent.DATA):
-            path = self._places.path_of(entry.data_file.file_path)
-            sequence = entry.sequence_number or 0
+        deletes_by_path = self._deletes(delete_entries)
+        for entry in data_entries:
+            path = self._table_paths.path_of(entry.data_file.file_path)
+            added = entry.sequence_number or 0
+            deletes = deletes_by_path.get(path, [])
             # A delete never applies to a file that was added after it.
-            own = [(file, rows) for at, file, rows in deletes.get(path, ()) if at >= sequence]
-            yield self._table_file(entry.data_file, path, sequence, own)
+            deletes = [delete for delete in deletes if delete.sequence_number >= added]
+            yield self._table_file(entry.data_file, path, added, deletes)
 
     def _table_file(
-        self, file: DataFile, path: str, sequence: int, deletes: list[tuple[DeleteFile, Positions]]
+        self, file: DataFile, path: str, added: int, deletes: list[_Delete]
     ) -> TableFile:
         fields = self._specs[file.spec_id].fields
         values = [file.partition[number] for number in range(len(fields))]
         constants = []
+        folders = []
         for field, value in zip(fields, values, strict=True):
+            folders.append(f"{field.name}={value}")
             if isinstance(field.transform, IdentityTransform) and field.source_id in self._leaves:
                 place, scalar = self._leaves[field.source_id]
                 constants.append((place, constant_of(value, scalar)))
-        deleted = (
-            packed(np.unique(np.concatenate([rows for _, rows in deletes]))) if deletes else b""
-        )
+        deleted = b""
+        if deletes:
+            deleted = packed(np.unique(np.concatenate([delete.rows for delete in deletes])))
         return TableFile(
             path=path,
-            partition="/".join(f"{f.name}={v}" for f, v in zip(fields, values, strict=True)),
-            added=sequence,
+            partition="/".join(folders),
+            added=added,
             partition_values=tuple(constants),
             deleted=deleted,
-            delete_files=tuple(dict.fromkeys(delete_file for delete_file, _ in deletes)),
+            delete_files=tuple(dict.fromkeys(delete.file for delete in deletes)),
             logged_path=file.file_path,
         )
 
-    def _deletes(
-        self, entries: list[ManifestEntry]
-    ) -> dict[str, list[tuple[int, DeleteFile, Positions]]]:
-        """By the path of a data file, each delete's sequence number, file and rows."""
+    def _deletes(self, entries: list[ManifestEntry]) -> dict[str, list[_Delete]]:
+        """The deletes in these files, by the path of their data file."""
         # A Puffin file has an entry for each of its deletion vectors.
         distinct = {entry.data_file.file_path: entry for entry in entries}.values()
-        contents = self._places.folder.concurrently(self._read_deletes, distinct)
+        contents = self._table_paths.folder.concurrently(self._read_deletes, distinct)
         deletes = defaultdict(list)
         for entry, (file, rows_by_name) in zip(distinct, contents, strict=True):
             for name, rows in rows_by_name:
                 with suppress(RefusedError):  # no live file is there, or it refuses the table
-                    path = self._places.path_of(name)
-                    deletes[path].append((entry.sequence_number or 0, file, rows))
+                    path = self._table_paths.path_of(name)
+                    deletes[path].append(_Delete(entry.sequence_number or 0, file, rows))
         return deletes
 
     def _read_deletes(self, entry: ManifestEntry) -> tuple[DeleteFile, list[tuple[str, Positions]]]:
-        path = self._places.path_of(entry.data_file.file_path)
-        content = (self._places.folder / path).read()
+        path = self._table_paths.path_of(entry.data_file.file_path)
+        content = (self._table_paths.folder / path).read()
         if entry.data_file.file_format == FileFormat.PUFFIN:
             return DeleteFile("puffin", path), list(_deletion_vectors(content))
         return DeleteFile("parquet", path), list(_position_deletes(content))
+
+
+def _require_readable(file: DataFile) -> None:
+    if file.content == DataFileContent.EQUALITY_DELETES:
+        raise unsupported("equality deletes")
+    is_deletion_vector = file.content != DataFileContent.DATA and file.file_format == "PUFFIN"
+    if file.file_format != FileFormat.PARQUET and not is_deletion_vector:
+        raise unsupported(f"{file.file_format.value} files")
+    if file.key_metadata:
+        raise unsupported("encrypted files")
 
 
 def _leaves_by_id(
@@ -223,6 +252,7 @@ def _deletion_vectors(content: bytes) -> Iterator[tuple[str, Positions]]:
 
 
 def _position_deletes(content: bytes) -> Iterator[tuple[str, Positions]]:
+    """Each data file that a position delete file names, with its deleted rows."""
     import pyarrow.parquet as pq
 
     file = pq.ParquetFile(pa.BufferReader(content))

@@ -12,7 +12,7 @@ from mapflat.config import Config, Settings
 from mapflat.errors import NotReadyError, RefusedError, UsageError
 from mapflat.sources.tables.faults import reading_log
 from mapflat.sources.tables.iceberg import read_snapshot
-from mapflat.sources.tables.places import Places, plain_url
+from mapflat.sources.tables.paths import TablePaths, plain_url
 from mapflat.sources.tables.records import LogContents
 from mapflat.storage import Location, locate
 from mapflat.storage.secrets import without_secrets
@@ -27,7 +27,7 @@ class LogInCatalog:
 
     @classmethod
     def load(cls, config: Config, settings: Settings) -> LogInCatalog:
-        """`source_table` is the name of the catalog, a dot, and the table's name in it."""
+        """Ask the catalog for `source_table`: the catalog's name, a dot, and the table's."""
         catalog, _, identifier = (settings.source_table or "").partition(".")
         if catalog not in config.catalogs:
             raise UsageError(
@@ -50,12 +50,12 @@ class LogInCatalog:
                 f"Check the section [catalogs.{catalog}], and run again.",
             ) from None
         metadata = table.metadata
-        folder = locate(plain_url(metadata.location), config.storage.source)
+        folder = locate(plain_url(metadata.location), config.storage.source, config.tuning)
         stamp = (table.metadata_location, metadata.current_snapshot_id, metadata.last_updated_ms)
         return cls(folder, settings, stamp, metadata)
 
     def read(self) -> LogContents:
-        places = Places(self.folder, self.settings.table_locations)
+        table_paths = TablePaths(self.folder, self.settings.table_locations)
         with reading_log("iceberg"):
-            contents = read_snapshot(places, self.metadata, self.settings.snapshot)
+            contents = read_snapshot(table_paths, self.metadata, self.settings.snapshot)
         return contents.with_record(why_it_stays="a catalog has it, so it is to be dropped there")

@@ -39,7 +39,7 @@ _SCALARS = {
 }
 
 # The names that each field has in files without ids, by its id.
-_Names = dict[int, tuple[str, ...]]
+_StoredNames = dict[int, tuple[str, ...]]
 
 
 def table_schema(schema: Schema, mapping: NameMapping | None) -> TableSchema:
@@ -48,7 +48,7 @@ def table_schema(schema: Schema, mapping: NameMapping | None) -> TableSchema:
     return TableSchema(columns, uses_ids=True, uses_names=bool(names))
 
 
-def _names_in(fields: list[MappedField]) -> _Names:
+def _names_in(fields: list[MappedField]) -> _StoredNames:
     names = {}
     for field in fields:
         if field.field_id is not None:
@@ -57,7 +57,7 @@ def _names_in(fields: list[MappedField]) -> _Names:
     return names
 
 
-def _field(field: iceberg.NestedField, name: str, names: _Names) -> TableField:
+def _field(field: iceberg.NestedField, name: str, names: _StoredNames) -> TableField:
     kind = field.field_type
     children: tuple[TableField, ...] = ()
     if isinstance(kind, iceberg.ListType):

@@ -1,4 +1,7 @@
-"""A table as a dataset, whose parts are the live files of one snapshot."""
+"""A table as a dataset, whose parts are the live files of one snapshot.
+
+This lists the table's folders and reads its log. It writes nothing to the table.
+"""
 
 from __future__ import annotations
 
@@ -11,13 +14,13 @@ from mapflat.errors import MapflatError, NotReadyError, RefusedError
 from mapflat.extras import require_extra
 from mapflat.sources.snapshot import Dataset, SourcePart
 from mapflat.sources.tables.faults import reading_log
-from mapflat.sources.tables.places import Places
+from mapflat.sources.tables.paths import TablePaths
 from mapflat.sources.tables.records import (
     LOG_FOLDERS,
     NO_ROWS,
-    Log,
     LogContents,
-    Table,
+    SourceLog,
+    SourceTable,
     TableFile,
     TableFormat,
     TableRecord,
@@ -58,13 +61,13 @@ class _LogInFolder:
 
     def read(self) -> LogContents:
         require_extra(self.format)
-        places = Places(self.folder, self.settings.table_locations)
+        table_paths = TablePaths(self.folder, self.settings.table_locations)
         if self.format == "delta":
             from mapflat.sources.tables.delta import read_delta as read
         else:
             from mapflat.sources.tables.iceberg import read_iceberg as read
         with reading_log(self.format):
-            return read(places, self.files, self.settings.snapshot)
+            return read(table_paths, self.files, self.settings.snapshot)
 
 
 def table_in_folder(
@@ -74,7 +77,7 @@ def table_in_folder(
     settings: Settings,
     published: PublishedTable | None,
 ) -> Dataset | None:
-    """None if all its files have been deleted. An unchanged table costs one listing."""
+    """The table in `folder`, or None if its files are gone. If unchanged, it costs a listing."""
     log = _LogInFolder.listed(folder, table_format, settings)
     if not log.files and not folder.walk():
         return None
@@ -95,7 +98,7 @@ def table_in_catalog(
     return _unless_refused(name, source / name, opened)
 
 
-def contents_of(table: Table) -> LogContents:
+def contents_of(table: SourceTable) -> LogContents:
     """The table's files, also if its parts were taken from the ledger."""
     if table.contents:
         return table.contents
@@ -105,7 +108,7 @@ def contents_of(table: Table) -> LogContents:
     return contents
 
 
-def has_same_log(table: Table) -> bool:
+def has_same_log(table: SourceTable) -> bool:
     """Whether nothing has been committed to a table in a folder since it was opened."""
     log = table.log
     if not isinstance(log, _LogInFolder):
@@ -114,7 +117,7 @@ def has_same_log(table: Table) -> bool:
 
 
 def _unless_refused(name: str, folder: Location, opened: Callable[[], Dataset]) -> Dataset:
-    """What is wrong with one table is its own problem, and stops no scan."""
+    """The dataset, or one with the error as its problem, so that a bad table stops no scan."""
     problem: MapflatError
     try:
         return opened()
@@ -133,17 +136,19 @@ def _incomplete(cause: str) -> RefusedError:
     )
 
 
-def _opened(name: str, log: Log, published: PublishedTable | None) -> Dataset:
-    log_stamp = _digest((log.stamp, log.settings.snapshot, log.settings.table_locations))
+def _opened(name: str, log: SourceLog, published: PublishedTable | None) -> Dataset:
+    log_stamp = _short_hash((log.stamp, log.settings.snapshot, log.settings.table_locations))
     if published and published.record.log_stamp == log_stamp:
-        recalled = _dataset(name, published.parts, Table(published.record, log))
-        if recalled.fingerprint == published.fingerprint:
-            return recalled
+        from_ledger = _dataset(name, published.parts, SourceTable(published.record, log))
+        if from_ledger.fingerprint == published.fingerprint:
+            return from_ledger
     contents = log.read().with_record(log_stamp=log_stamp)
-    return _dataset(name, _parts_of(contents, log.folder), Table(contents.record, log, contents))
+    return _dataset(
+        name, _parts_of(contents, log.folder), SourceTable(contents.record, log, contents)
+    )
 
 
-def _dataset(name: str, parts: tuple[SourcePart, ...], table: Table) -> Dataset:
+def _dataset(name: str, parts: tuple[SourcePart, ...], table: SourceTable) -> Dataset:
     grouping = _GROUPING[table.record.snapshot.format]
     return Dataset(name, table.log.folder, parts, grouping=grouping, table=table)
 
@@ -152,28 +157,31 @@ def _parts_of(contents: LogContents, folder: Location) -> tuple[SourcePart, ...]
     """The live files by partition, and within one in the order in which they were added."""
     identity = contents.record.snapshot.id
     if not contents.files:
-        return (SourcePart(NO_ROWS, 0, _digest(identity), 0),)
+        return (SourcePart(NO_ROWS, size=0, stamp=_short_hash(identity), modified=0),)
     files = sorted(
-        contents.files, key=lambda f: (natural_order(f.partition), f.added, natural_order(f.path))
+        contents.files,
+        key=lambda file: (natural_order(file.partition), file.added, natural_order(file.path)),
     )
     paths = [file.path for file in files]
     if len(set(paths)) < len(paths):
         raise RefusedError(
             "the table lists a data file twice", "Rewrite it with the table's own engine."
         )
-    own_folders = {path.rpartition("/")[0] for path in paths if not path.startswith("../")}
-    listed = files_in(folder, own_folders)
+    data_folders = {path.rpartition("/")[0] for path in paths if not path.startswith("../")}
+    listed = files_in(folder, data_folders)
 
     def part_of(file: TableFile) -> SourcePart:
         entry = listed.get(file.path) or (folder / file.path).stat()
         if entry is None:
             raise _incomplete(f"its data file {file.path} is missing")
         # A table's files never change, but which of their rows count does.
-        stamp = _digest((identity, file.added, file.partition_values, file.deleted))
-        return SourcePart(file.path, entry.size, stamp, entry.modified, "", file.partition)
+        stamp = _short_hash((identity, file.added, file.partition_values, file.deleted))
+        return SourcePart(
+            file.path, entry.size, stamp, entry.modified, table_partition=file.partition
+        )
 
     return tuple(map(part_of, files))
 
 
-def _digest(value: object) -> str:
+def _short_hash(value: object) -> str:
     return hashlib.sha256(repr(value).encode()).hexdigest()[:16]

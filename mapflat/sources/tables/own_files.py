@@ -1,4 +1,4 @@
-"""All the files that make up a table, for deleting it as a whole."""
+"""All the files that make up a table, which `retire` lists as a whole. This only reads."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from mapflat.errors import RefusedError
 from mapflat.sources.folder import files as file_names
 from mapflat.sources.folder.names import UUID
 from mapflat.sources.tables.opening import contents_of
-from mapflat.sources.tables.records import LOG_FOLDERS, Table, TableFormat
+from mapflat.sources.tables.records import LOG_FOLDERS, SourceTable, TableFormat
 from mapflat.storage import Entry
 
 _WRITTEN_BY_AN_ENGINE = re.compile(rf".*{UUID}.*\.(parquet|bin|puffin)")
@@ -17,23 +17,31 @@ _TOP_FOLDERS = {"delta": ("_change_data", "_symlink_format_manifest"), "iceberg"
 _RANDOM_FOLDER = re.compile(r"\w{2}|[01]{4,8}")
 
 
-def own_files(table: Table) -> list[Entry]:
+def own_files(table: SourceTable) -> list[Entry]:
     """The table's files of every snapshot, its log last. Refuses a folder with any other."""
     contents = contents_of(table)
-    live = {file.path for file in contents.files}
-    live.update(d.path for file in contents.files for d in file.delete_files if d.kind != "inline")
-    if outside := [path for path in live if path.startswith("../")]:
+    live = set()
+    for file in contents.files:
+        live.add(file.path)
+        live.update(delete.path for delete in file.delete_files if delete.kind != "inline")
+    outside = [path for path in live if path.startswith("../")]
+    if outside:
         raise RefusedError(f"it has files outside its folder, such as {min(outside)}")
 
     table_format = table.record.snapshot.format
-    in_log = f"{LOG_FOLDERS[table_format]}/"
-    entries = sorted(table.log.folder.walk(), key=lambda e: (e.path.startswith(in_log), e.path))
-    for path in (entry.path for entry in entries):
-        if not (path in live or path.startswith(in_log) or _is_history(path, table_format)):
+    log_prefix = f"{LOG_FOLDERS[table_format]}/"
+    data_files = []
+    log_files = []
+    for entry in sorted(table.log.folder.walk(), key=lambda entry: entry.path):
+        if entry.path.startswith(log_prefix):
+            log_files.append(entry)
+        elif entry.path in live or _is_history(entry.path, table_format):
+            data_files.append(entry)
+        else:
             raise RefusedError(
-                f"its folder has {path}, which may not be the table's", "Move that file away."
+                f"its folder has {entry.path}, which may not be the table's", "Move that file away."
             )
-    return entries
+    return data_files + log_files
 
 
 def _is_history(path: str, table_format: TableFormat) -> bool:
@@ -41,7 +49,8 @@ def _is_history(path: str, table_format: TableFormat) -> bool:
     *folders, name = path.split("/")
     if folders and folders[0] in _TOP_FOLDERS[table_format]:
         folders = folders[1:]
-    if not all(file_names.is_partition(f) or _RANDOM_FOLDER.fullmatch(f) for f in folders):
-        return False
+    for folder in folders:
+        if not file_names.is_partition(folder) and not _RANDOM_FOLDER.fullmatch(folder):
+            return False
     is_side_file = file_names.is_side_file(name) and not file_names.has_parquet_name(name)
     return is_side_file or name == "manifest" or bool(_WRITTEN_BY_AN_ENGINE.fullmatch(name))

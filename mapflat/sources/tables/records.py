@@ -84,27 +84,29 @@ class LogContents:
         return LogContents(replace(self.record, **changes), self.files)
 
 
-class Log(Protocol):
+class SourceLog(Protocol):
     """A table's log as it was when it was looked at, in a folder or in a catalog."""
 
     @property
     def folder(self) -> Location:
-        """The table's own."""
+        """The table's folder."""
 
     @property
     def settings(self) -> Settings: ...
 
     @property
     def stamp(self) -> object:
-        """Changes with each commit, and is known without reading the log."""
+        """A value that changes with each commit, and is known without reading the log."""
 
     def read(self) -> LogContents: ...
 
 
 @dataclass(frozen=True)
-class Table:
+class SourceTable:
+    """The Delta Lake or Iceberg table that a dataset is read from."""
+
     record: TableRecord
-    log: Log
+    log: SourceLog
     # None where the log is as the ledger knows it, and so was not read.
     contents: LogContents | None = None
 
@@ -119,6 +121,7 @@ def packed(positions: NDArray[np.int64]) -> bytes:
 
 
 def unpacked(positions: bytes) -> NDArray[np.int64]:
+    """The row positions that `packed` was given."""
     import numpy as np
 
     steps = zlib.decompress(positions) if positions else b""

@@ -49,7 +49,7 @@ class TableField(Struct, frozen=True, omit_defaults=True):
 
     @property
     def whole(self) -> Node:
-        """Its type, with all that lies below it."""
+        """The field's type, with all that lies below it."""
         if not self.children:
             return self.node
         return replace(self.node, children=tuple(child.whole for child in self.children))
@@ -114,6 +114,7 @@ def constant_of(value: Any, scalar: Scalar) -> Constant:
 
 
 def _stored_number(value: Any, scalar: Scalar) -> int:
+    """The integer that Parquet stores for a number, date or time."""
     if scalar.kind == "decimal" and isinstance(value, Decimal):
         # Decimal's own arithmetic rounds to 28 digits.
         unscaled = Fraction(value) * 10**scalar.scale

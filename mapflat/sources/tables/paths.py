@@ -17,6 +17,7 @@ _SCHEME = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]*://")
 
 
 def is_absolute(name: str) -> bool:
+    """Whether a name is a URL or a path from the root."""
     return name.startswith(("/", "file:")) or bool(_SCHEME.match(name))
 
 
@@ -28,7 +29,8 @@ def plain_url(name: str) -> str:
 def _split(name: str) -> tuple[str, str]:
     """A name's scheme, which is empty for a disk, and its path without `.` and `..`."""
     name = plain_url(name)
-    scheme = match[0] if (match := _SCHEME.match(name)) else ""
+    match = _SCHEME.match(name)
+    scheme = match[0] if match else ""
     return scheme, posixpath.normpath(name.removeprefix(scheme))
 
 
@@ -43,10 +45,12 @@ def _below(name: str, folder: str) -> str | None:
 
 
 @dataclass(frozen=True)
-class Places:
+class TablePaths:
+    """Turns the names in a log into paths, and refuses those that lead where they may not."""
+
     folder: Location  # where the table lies
     allowed: Sequence[str] = ()  # the setting `table_locations`
-    written_at: str = ""  # where its metadata says that it lies, which a copy does not
+    written_at: str | None = None  # where its metadata says that it lies; a copy lies elsewhere
 
     def path_of(self, name: str) -> str:
         """The path, relative to the table's folder, of a file that the log names in full."""
@@ -59,10 +63,10 @@ class Places:
                 "If that place is to be read, list it in the setting table_locations.",
             )
         scheme, path = _split(name)
-        own_scheme, own_path = _split(self.folder.url)
-        if scheme != own_scheme or not is_absolute(name):
+        table_scheme, table_path = _split(self.folder.url)
+        if scheme != table_scheme or not is_absolute(name):
             raise RefusedError(
                 f"the table names a file in another kind of store, {redacted(name)}",
                 "Rewrite the table, so that all its files are in one.",
             )
-        return posixpath.relpath(f"/{path.lstrip('/')}", f"/{own_path.lstrip('/')}")
+        return posixpath.relpath(f"/{path.lstrip('/')}", f"/{table_path.lstrip('/')}")
