@@ -18,7 +18,7 @@ from mapflat.ledger.manifest import FileKey, OutputFile, files_of
 from mapflat.ledger.records import Switch
 from mapflat.storage import Location
 from mapflat.storage.listing import files_in
-from mapflat.storage.location import is_draft
+from mapflat.storage.location import is_temporary
 
 
 class FolderDestination(Destination):
@@ -103,7 +103,7 @@ class _FolderMover(FileMover):
                 waiting.append(file)
 
         other_paths = in_live.keys() - {file.path for file in arrived} - staying_paths
-        old = {path for path in other_paths if path in old_paths or is_draft(path)}
+        old = {path for path in other_paths if path in old_paths or is_temporary(path)}
         return _FolderSwitch(
             suffix=suffix,
             staged=staged,
@@ -211,6 +211,6 @@ class _FolderSwitch:
 
     def _move_in(self, files: Iterable[OutputFile]) -> None:
         def move(file: OutputFile) -> None:
-            (self.staged / file.path).move_to(self.live / file.path)
+            (self.staged / file.path).move_to(self.live / file.path, file.size)
 
         list(self.live.concurrently(move, files))

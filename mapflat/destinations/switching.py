@@ -15,7 +15,7 @@ from mapflat.destinations.folder import FolderDestination
 from mapflat.destinations.table import TableDestination
 from mapflat.ledger.records import DatasetState, Switch, Version
 from mapflat.ledger.store import Store
-from mapflat.storage.location import is_draft
+from mapflat.storage.location import is_temporary
 
 
 def destination_of(store: Store, state: DatasetState, placement: Placement) -> Destination:
@@ -40,7 +40,7 @@ def finish(store: Store, state: DatasetState) -> DatasetState:
         return state
     versions = store.versions(state.name)
     for entry in versions.walk():
-        if is_draft(entry.path):  # the run was killed while it copied a file here
+        if is_temporary(entry.path):  # the run was killed while it copied a file here
             (versions / entry.path).delete()
     versions.abort_uploads()
     return _carry_out(store, state, state.switch)

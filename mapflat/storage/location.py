@@ -25,7 +25,7 @@ def temporary_name(tag: str | None = None) -> str:
     return f".mapflat-{tag or os.urandom(6).hex()}.tmp"
 
 
-def is_draft(path: str) -> bool:
+def is_temporary(path: str) -> bool:
     """Whether a file has a `temporary_name`, so that a killed run left it unfinished."""
     return path.endswith(".tmp") and path.rpartition("/")[2].startswith(".mapflat-")
 
