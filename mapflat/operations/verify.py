@@ -1,4 +1,7 @@
-"""Comparing every dataset under a source with what was published of it."""
+"""Comparing every dataset under a source with what was published of it.
+
+It reads both. It writes only to the state and the audit trail of each dataset.
+"""
 
 from __future__ import annotations
 
@@ -51,5 +54,5 @@ def verify(
             finished=finished,
         )
     )
-    verdicts.skipped = [each for each in skipped if not each.is_side_file]
+    verdicts.skipped = [entry for entry in skipped if not entry.is_side_file]
     return verdicts

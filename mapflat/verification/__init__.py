@@ -1,1 +1,11 @@
-"""A second opinion on published data. Only `digest` uses the conversion's reader or kernel."""
+"""A second opinion on published data. Only `digest` uses the conversion's reader or kernel.
+
+From the top down:
+
+- `dataset` verifies one dataset. `published` checks its footers, `pairing` finds each part's flat
+  rows, and `recording` writes the verdict to the ledger.
+- `parts` compares parts with their flat rows, in the tasks that `task_planning` makes.
+- `compare` runs one task. `source_rows` or `table_rows` reads the source and `flat_reader` the
+  output, all through DuckDB in `engine`.
+- `cells` leads each source value to its flat cell, and `flat_cells` compares the two.
+"""

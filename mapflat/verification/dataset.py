@@ -1,11 +1,14 @@
-"""Verifying one dataset: what still has an original cell by cell, and the rest by its checksums."""
+"""Verifying one dataset: what still has an original cell by cell, and the rest by its checksums.
+
+It reads the source's parts and the published files. Only `recording` writes anything.
+"""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from operator import attrgetter
 
 from msgspec.structs import replace
 
@@ -14,7 +17,7 @@ from mapflat.errors import MapflatError, RefusedError
 from mapflat.execution.runner import Runner
 from mapflat.ledger.assessment import Assessment
 from mapflat.ledger.integrity import data_files, has_checksum
-from mapflat.ledger.manifest import FileSet
+from mapflat.ledger.manifest import FileSet, OutputFile
 from mapflat.ledger.records import DatasetState
 from mapflat.ledger.safety import verdicts_of
 from mapflat.outcome import explain
@@ -23,8 +26,9 @@ from mapflat.output.flat_dataset import FlatDataset
 from mapflat.output.flat_file_set import FlatFileSet
 from mapflat.pipeline.job import Job
 from mapflat.sources.snapshot import Dataset
+from mapflat.storage import Location
 from mapflat.text import counted
-from mapflat.verification.pairing import Pairing, on_record, pair
+from mapflat.verification.pairing import Pairing, PartIds, pair, recorded_sets
 from mapflat.verification.parts import PartFindings, compare_parts
 from mapflat.verification.published import PublishedFiles, read_published
 from mapflat.verification.recording import record_verdicts
@@ -35,17 +39,18 @@ from mapflat.workspace import Workspace
 def verify_dataset(
     workspace: Workspace, run_id: str, dataset: Dataset, runner: Runner, *, only_new: bool = False
 ) -> Verdict:
-    """An error becomes the verdict, so that one dataset never stops the others."""
+    """Verify a dataset and record it. An error becomes the verdict, and stops no other dataset."""
     settings = workspace.config.settings(dataset.name)
-    job = Job(dataset, settings, runner, workspace.store.output(dataset.name))
+    output = workspace.store.output(dataset.name)
+    job = Job(dataset, settings, runner, output)
     try:
         state = DatasetState(name=dataset.name)
         with suppress(RefusedError):  # the flat files are enough
             state = workspace.store.load(dataset.name)
         assessment = Assessment(workspace.store, state, dataset, settings)
-        verification = _Verification(job, assessment, only_new=only_new)
-        verdict = verification.run()
-        return record_verdicts(assessment, runner, run_id, verdict, verification.part_verdicts)
+        verifier = _DatasetVerifier(job, output, assessment, only_new=only_new)
+        verdict = verifier.run()
+        return record_verdicts(assessment, runner, run_id, verdict, verifier.part_passed)
     except BusyError:
         raise
     except Exception as error:
@@ -55,176 +60,196 @@ def verify_dataset(
         return Verdict(dataset.name, "failed", message=explain(error))
 
 
-@dataclass
-class _Verification:
-    job: Job
-    assessment: Assessment
-    only_new: bool
-    # For the ledger: whether each unchanged part that was compared is as its flat rows.
-    part_verdicts: dict[str, bool] = field(default_factory=dict)
-    _problems: list[str] = field(default_factory=list)
+class _DatasetVerifier:
+    def __init__(
+        self, job: Job, output: Location, assessment: Assessment, *, only_new: bool
+    ) -> None:
+        self._job = job
+        self._output = output
+        self._assessment = assessment
+        self._only_new = only_new
+        self._problems: list[str] = []
+        # For the ledger, by id: whether each unchanged part that was compared equals its flat rows.
+        self.part_passed: dict[str, bool] = {}
 
     def run(self) -> Verdict:
-        dataset = self.job.dataset
-        assert self.job.output
-        if not self._is_on_record_and_intact and not data_files(self.job.output):
-            return Verdict(dataset.name, "missing", message=_why_missing(self.assessment))
+        dataset = self._job.dataset
+        if not self._is_on_record_and_intact and not data_files(self._output):
+            return Verdict(dataset.name, "missing", message=_why_missing(self._assessment))
         if dataset.problem:
             raise dataset.problem
+        # Earlier verdicts hold only for the files and the settings that are on record.
+        verdicts_hold = self._is_on_record_and_intact and not self._assessment.settings_changed
         try:
-            verdict = self._verify()
+            verdict = self._verify_new() if self._only_new and verdicts_hold else self._verify_all()
         except MismatchError as error:
             verdict = Verdict(dataset.name, "differs", message=str(error))
         if verdict.ok:
             return verdict
-        return replace(verdict, message=f"{verdict.message.rstrip('.')}. {self._advice()}")
+        advice = _advice(self._assessment)
+        return replace(verdict, message=f"{verdict.message.rstrip('.')}. {advice}")
 
     @property
     def _is_on_record_and_intact(self) -> bool:
-        assessment = self.assessment
+        assessment = self._assessment
         is_published = assessment.version and not assessment.state.switch
         return bool(is_published and not assessment.damage.problem)
 
-    def _verify(self) -> Verdict:
-        assessment = self.assessment
-        version = assessment.version
-        done: set[str] = set()
-        # Verdicts hold for the files and the settings that are on record.
-        skips_verified = (
-            self.only_new and self._is_on_record_and_intact and not assessment.settings_changed
-        )
-        if version and skips_verified:
-            verified = {key for key, status in verdicts_of(version).items() if status == "verified"}
-            done = verified | assessment.without_original
-            sets = [each for each in version.file_sets if any(p.id not in done for p in each.parts)]
-            published = self._read(self._opened(sets))
-        else:
-            published = self._read(self._all_sets())
-
-        pairing = pair(published.sets, assessment)
-        comparable = pairing.originals.keys() - pairing.inseparable
-        # The parts of a range of format 1 are compared together or not at all.
-        groups = [ids for ids in pairing.flat_rows if comparable >= set(ids)]
-        groups = [ids for ids in groups if not done >= set(ids)]
-        compared = self._compare(published, pairing, groups)
-        by_checksum = 0 if skips_verified else self._check_checksums(pairing, comparable)
+    def _verify_all(self) -> Verdict:
+        published = self._read(self._sets_in_the_folders())
+        pairing = pair(published.sets, self._assessment)
+        groups = pairing.comparable_groups()
+        findings = self._compare(published, pairing, groups)
+        parts_by_checksum = self._check_checksums(pairing)
         self._check_listing(pairing)
+        verdict = self._verdict(published, pairing, groups, findings)
+        return replace(verdict, parts_by_checksum=parts_by_checksum)
 
-        rows = sum(each.rows() for each in published.sets)
-        columns = sum(len(table.columns) for table in published.tables.values())
-        if version and skips_verified:
-            rows = version.figures.rows
-            columns = columns or version.figures.columns
-        parts_compared = sum(map(len, groups))
-        dropped = [f"dropped by rule: {', '.join(compared.dropped)}"] if compared.dropped else []
+    def _verify_new(self) -> Verdict:
+        """Compare the parts that have no verdict yet, and open no other file."""
+        version = self._assessment.version
+        assert version
+        statuses = verdicts_of(version)
+        verified = {part_id for part_id in statuses if statuses[part_id] == "verified"}
+        not_new = verified | self._assessment.without_original
+
+        def has_new_part(file_set: FileSet) -> bool:
+            return any(part.id not in not_new for part in file_set.parts)
+
+        def open_set(file_set: FileSet) -> FlatFileSet:
+            return FlatFileSet.open(self._output, file_set.files)
+
+        file_sets = list(filter(has_new_part, version.file_sets))
+        published = self._read(self._output.concurrently(open_set, file_sets))
+        pairing = pair(published.sets, self._assessment)
+        groups = [ids for ids in pairing.comparable_groups() if not not_new.issuperset(ids)]
+        findings = self._compare(published, pairing, groups)
+        self._check_listing(pairing)
+        verdict = self._verdict(published, pairing, groups, findings)
+        return replace(
+            verdict,
+            rows=version.figures.rows,
+            columns=verdict.columns or version.figures.columns,
+            parts_passed_over=len(version.parts) - verdict.parts_compared,
+        )
+
+    def _verdict(
+        self,
+        published: PublishedFiles,
+        pairing: Pairing,
+        groups: list[PartIds],
+        findings: PartFindings,
+    ) -> Verdict:
+        message = "; ".join(self._problems)
+        if not self._problems and findings.dropped:
+            message = f"dropped by rule: {', '.join(findings.dropped)}"
         return Verdict(
-            name=self.job.dataset.name,
+            name=self._job.dataset.name,
             status="differs" if self._problems else "verified",
-            rows=rows,
-            columns=columns,
-            message="; ".join(self._problems or dropped),
-            difference=compared.difference,
-            substitutes=tuple(sorted(compared.substitutes, key=lambda each: each.column)),
-            parts_compared=parts_compared,
-            parts_by_checksum=by_checksum,
-            parts_passed_over=len(version.parts) - parts_compared
-            if version and skips_verified
-            else 0,
+            rows=sum(file_set.rows() for file_set in published.sets),
+            columns=sum(len(table.columns) for table in published.tables.values()),
+            message=message,
+            difference=findings.difference,
+            substitutes=tuple(sorted(findings.substitutes, key=attrgetter("column"))),
+            parts_compared=sum(map(len, groups)),
             not_covered=tuple(self._not_covered(pairing)),
         )
 
-    def _opened(self, file_sets: list[FileSet]) -> Iterator[FlatFileSet]:
-        output = self.job.output
-        assert output
-        return output.concurrently(lambda each: FlatFileSet.open(output, each.files), file_sets)
-
-    def _all_sets(self) -> Iterator[FlatFileSet]:
-        """Those in the folders, whatever the state says of them."""
-        assert self.job.output
-        flat = FlatDataset(self.job.output)
-        state = self.assessment.state
+    def _sets_in_the_folders(self) -> Iterator[FlatFileSet]:
+        """The complete file sets, whatever the state says of them. Any other is a problem."""
+        flat = FlatDataset(self._output)
+        state = self._assessment.state
         census = Census(flat, state.switch.version if state.switch else state.current)
         incomplete = []
         for file_set in flat.stored_sets():
             if isinstance(file_set, RefusedError):
                 incomplete.append(file_set.cause)
-                continue
-            census.add(file_set)
-            yield file_set
-        self._problems += (census.missing() or incomplete)[:1]
-        if log_problem := self.assessment.damage.log_problem or flat.log_problem():
+            else:
+                census.add(file_set)
+                yield file_set
+        missing = census.missing() or incomplete
+        if missing:
+            self._problems.append(missing[0])
+        log_problem = self._assessment.damage.log_problem or flat.log_problem()
+        if log_problem:
             self._problems.append(log_problem)
 
     def _read(self, file_sets: Iterator[FlatFileSet]) -> PublishedFiles:
-        assert self.job.output
         try:
-            return read_published(self.job.output, file_sets, self.job.settings)
+            return read_published(self._output, file_sets, self._job.settings)
         except MapflatError as error:
             raise MismatchError(": ".join(filter(None, (error.part, error.cause)))) from None
 
     def _compare(
-        self, published: PublishedFiles, pairing: Pairing, groups: list[tuple[str, ...]]
+        self, published: PublishedFiles, pairing: Pairing, groups: list[PartIds]
     ) -> PartFindings:
-        """Parts that were written again go apart, so that the others get verdicts all the same."""
+        """Compare parts. Rewritten ones go apart, so that the others get verdicts all the same."""
         unchanged = [ids for ids in groups if all(map(pairing.is_unchanged, ids))]
-        changed = [ids for ids in groups if not all(map(pairing.is_unchanged, ids))]
-        total = PartFindings()
-        for own in filter(None, (unchanged, changed)):
-            ids = [part_id for group in own for part_id in group]
-            try:
-                compared = compare_parts(self.job, published, pairing, own)
-            except MismatchError as error:
-                compared = PartFindings(problems=[str(error)])
-            if own is unchanged and not compared.problems:
-                self.part_verdicts = dict.fromkeys(ids, True)
-            elif own is unchanged:
-                culprit = compared.difference and compared.difference.part
-                blamed = [i for i in ids if pairing.originals[i].path == culprit]
-                self.part_verdicts = dict.fromkeys(blamed or ids, False)
-            total.add(compared)
-        self._problems += total.problems
-        return total
+        rewritten = [ids for ids in groups if not all(map(pairing.is_unchanged, ids))]
+        findings = self._findings(published, pairing, unchanged)
+        self.part_passed = _part_verdicts(pairing, unchanged, findings)
+        findings.add(self._findings(published, pairing, rewritten))
+        self._problems += findings.problems
+        return findings
 
-    def _check_checksums(self, pairing: Pairing, compared: set[str]) -> int:
-        """Check the files that have rows without an original. Gives the number of those parts."""
-        assert self.job.output
-        recorded = on_record(self.assessment)
-        unmatched = pairing.records.keys() - compared
-        keys = [(each.version, each.path) for each in pairing.sets_of(unmatched)]
-        if recorded and (unknown := next((key for key in keys if key not in recorded), None)):
-            self._problems.append(f"{unknown[1]} is not the file that was published")
-        sets = [recorded[key] for key in keys if key in recorded]
-        tasks = [(self.job.output, file) for each in sets for file in each.files]
-        results = zip(tasks, self.job.runner.map(has_checksum, tasks), strict=True)
-        if altered := [file for (_, file), is_intact in results if not is_intact]:
-            path = altered[0].within_dest(self.job.dataset.name)
+    def _findings(
+        self, published: PublishedFiles, pairing: Pairing, groups: list[PartIds]
+    ) -> PartFindings:
+        if not groups:
+            return PartFindings()
+        try:
+            return compare_parts(self._job, published, pairing, groups)
+        except MismatchError as error:
+            return PartFindings(problems=[str(error)])
+
+    def _check_checksums(self, pairing: Pairing) -> int:
+        """Check the files of the parts that cannot be compared. Gives the number of those parts."""
+        recorded = recorded_sets(self._assessment)
+        if not recorded:
+            return 0
+        part_ids = pairing.records.keys() - pairing.comparable
+        file_sets = pairing.sets_of(part_ids)
+        unknown = [file_set for file_set in file_sets if file_set.key not in recorded]
+        if unknown:
+            self._problems.append(f"{unknown[0].path} is not the file that was published")
+
+        files: list[OutputFile] = []
+        for file_set in file_sets:
+            if file_set.key in recorded:
+                files += recorded[file_set.key].files
+        are_intact = list(self._job.runner.map(has_checksum, [(self._output, f) for f in files]))
+        if not all(are_intact):
+            path = files[are_intact.index(False)].within_dest(self._job.dataset.name)
             self._problems.append(f"{path} does not have the checksum that it was published with")
-        return len(unmatched) if sets else 0
+        return len(part_ids) if files else 0
 
     def _check_listing(self, pairing: Pairing) -> None:
         """Note the parts that the source has and the output lacks, and the other way round."""
-        assessment = self.assessment
-        held = {part.path for part in pairing.originals.values()}
-        if self.only_new and self._is_on_record_and_intact:
-            held = set(assessment.records_by_path)
-        if lacking := [part.path for part in self.job.dataset.parts if part.path not in held]:
+        assessment = self._assessment
+        listed = self._job.dataset.parts
+        published_paths = {part.path for part in pairing.originals.values()}
+        if self._only_new and self._is_on_record_and_intact:
+            published_paths = set(assessment.records_by_path)
+        lacking = [part.path for part in listed if part.path not in published_paths]
+        if lacking:
             parts = counted(len(lacking), "part")
             self._problems.append(f"the output lacks {parts} of the source, such as {lacking[0]}")
         elif assessment.version and not assessment.known_change and not assessment.is_other_source:
             self._problems.append(assessment.why_due.partition(". With source_changes")[0])
         if assessment.replaced_schema:
             self._problems.append("the table has another schema than the one that was migrated")
+
         gone = (pairing.records.keys() | assessment.without_original) - pairing.originals.keys()
-        if gone and assessment.source_changes == "mirror" and self.job.dataset.parts:
+        if gone and listed and assessment.source_changes == "mirror":
             parts = counted(len(gone), "part")
             self._problems.append(f"the output has the rows of {parts} that the source lacks")
 
     def _not_covered(self, pairing: Pairing) -> Iterator[str]:
-        version = self.assessment.version
-        parts = (version.parts if version else pairing.records).values()
-        for dropped in dict.fromkeys(text for part in parts for text in part.dropped):
+        version = self._assessment.version
+        records = version.parts if version else pairing.records
+        for dropped in dict.fromkeys(text for part in records.values() for text in part.dropped):
             yield f"a rule dropped {dropped}"
-        for skipped in self.job.dataset.skipped:
+        for skipped in self._job.dataset.skipped:
             if not skipped.is_side_file:
                 yield f"{skipped.path} was not migrated: {skipped.reason}"
         gone = len(pairing.records) - len(pairing.originals)
@@ -236,17 +261,32 @@ class _Verification:
                 "format 1 did not record where their rows lie"
             )
 
-    def _advice(self) -> str:
-        """The state only explains a difference. It is never taken as proof that there is none."""
-        assessment = self.assessment
-        if assessment.settings_changed:
-            return "It was migrated under other settings: give that configuration."
-        if assessment.loss:
-            return assessment.loss.remedy
-        change = assessment.known_change
-        if assessment.version and (not change or change.changes_rows or assessment.replaced_schema):
-            return "The source changed after it was migrated: migrate again."
-        return "Keep the source, and migrate again with --force."
+
+def _part_verdicts(
+    pairing: Pairing, groups: list[PartIds], findings: PartFindings
+) -> dict[str, bool]:
+    """By id, whether parts passed. A comparison ends at its first difference, so none passes then.
+
+    The part with that difference fails. If the problem is no one part's, they all do.
+    """
+    ids = [part_id for group in groups for part_id in group]
+    if not findings.problems:
+        return dict.fromkeys(ids, True)
+    path = findings.difference.part if findings.difference else None
+    blamed = [part_id for part_id in ids if pairing.originals[part_id].path == path]
+    return dict.fromkeys(blamed or ids, False)
+
+
+def _advice(assessment: Assessment) -> str:
+    """What to do about a difference. The state may explain one, but never proves there is none."""
+    if assessment.settings_changed:
+        return "It was migrated under other settings: give that configuration."
+    if assessment.loss:
+        return assessment.loss.remedy
+    change = assessment.known_change
+    if assessment.version and (not change or change.changes_rows or assessment.replaced_schema):
+        return "The source changed after it was migrated: migrate again."
+    return "Keep the source, and migrate again with --force."
 
 
 def _why_missing(assessment: Assessment) -> str:

@@ -1,4 +1,7 @@
-"""mapflat's storage as an fsspec file system, so that DuckDB needs no extension to reach it."""
+"""mapflat's storage as an fsspec file system, so that DuckDB needs no extension to reach it.
+
+It can only read, and only the files that were added to it.
+"""
 
 from __future__ import annotations
 
@@ -10,9 +13,13 @@ from fsspec.spec import AbstractBufferedFile
 
 from mapflat.storage import Location
 
+# Enough that a small part costs one request, and little for a column to read in vain.
+_BLOCK_SIZE = 1 << 20
+_BLOCKS_PER_FILE = 8
+
 
 class NumberedFiles(AbstractFileSystem):  # type: ignore[misc]
-    """Files go by number, which leaves nothing in a name for DuckDB to take for a glob."""
+    """Files that go by number, which leaves nothing in a name for DuckDB to take for a glob."""
 
     protocol = "mapflat"
     cachable = False
@@ -24,6 +31,7 @@ class NumberedFiles(AbstractFileSystem):  # type: ignore[misc]
         self.failure: Exception | None = None
 
     def add(self, file: Location, size: int) -> str:
+        """Make a file readable, and give the name that DuckDB is to use for it."""
         self._files.append((file, size))
         return f"mapflat://{len(self._files) - 1}"
 
@@ -44,6 +52,11 @@ class NumberedFiles(AbstractFileSystem):  # type: ignore[misc]
             raise
 
     def _open(self, path: str, mode: str = "rb", **_: Any) -> AbstractBufferedFile:
-        # Enough that a small part costs one request, and little for a column to read in vain.
-        return AbstractBufferedFile(self, path, mode, block_size=1 << 20, cache_type="blockcache",
-                                    cache_options={"maxblocks": 8})  # fmt: skip
+        return AbstractBufferedFile(
+            self,
+            path,
+            mode,
+            block_size=_BLOCK_SIZE,
+            cache_type="blockcache",
+            cache_options={"maxblocks": _BLOCKS_PER_FILE},
+        )

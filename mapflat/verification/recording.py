@@ -1,4 +1,4 @@
-"""Writing what `verify` found to the ledger and the audit trail."""
+"""Writing what `verify` found to the dataset's state and its audit trail, under its lock."""
 
 from __future__ import annotations
 
@@ -19,9 +19,16 @@ from mapflat.version import VERSION
 
 
 def record_verdicts(
-    assessment: Assessment, runner: Runner, run_id: str, verdict: Verdict, parts: dict[str, bool]
+    assessment: Assessment,
+    runner: Runner,
+    run_id: str,
+    verdict: Verdict,
+    part_passed: dict[str, bool],
 ) -> Verdict:
-    """The verdict, with whether it was recorded. `parts` tells by id which are as their rows."""
+    """Record a verdict, and give it back with the reason if that was not possible.
+
+    `part_passed` tells by id whether each part that was compared equals its flat rows.
+    """
     if verdict.status == "missing":
         return verdict
     if not assessment.version:
@@ -30,56 +37,64 @@ def record_verdicts(
         return replace(verdict, not_recorded="it was migrated under other settings")
     if assessment.replaced_schema:
         return replace(verdict, not_recorded="the table's schema changed after it was migrated")
-    if not parts and not verdict.parts_by_checksum and verdict.ok:
+    if verdict.ok and not part_passed and not verdict.parts_by_checksum:
         return verdict  # nothing was looked at
     try:
         # The listings explain no difference, so a file may have decayed where it lies.
         if not verdict.ok and not assessment.why_due:
             check_and_note_altered(assessment, assessment.version.files, runner)
-        reason = _record(assessment, runner, run_id, verdict, parts)
+        obstacle = _record(assessment, runner, run_id, verdict, part_passed)
     except OSError as error:
-        reason = explain(error).partition(". Run again")[0]
-    return replace(verdict, not_recorded=reason)
+        obstacle = explain(error).partition(". Run again")[0]
+    return replace(verdict, not_recorded=obstacle) if obstacle else verdict
 
 
 def _record(
-    assessment: Assessment, runner: Runner, run_id: str, verdict: Verdict, parts: dict[str, bool]
-) -> str:
-    """Gives the reason why nothing was recorded, or "" if it was."""
+    assessment: Assessment,
+    runner: Runner,
+    run_id: str,
+    verdict: Verdict,
+    part_passed: dict[str, bool],
+) -> str | None:
+    """Write the audit entry and the parts' verdicts, or else give the reason why not."""
     version = assessment.version
     assert version
     name = assessment.state.name
-    records = {part_id: version.parts[part_id] for part_id in parts if part_id in version.parts}
+    records = {it: version.parts[it] for it in part_passed if it in version.parts}
     paths = {record.path for record in records.values()}
     originals = [part for part in assessment.dataset.parts if part.path in paths]
     if not are_unchanged(assessment.dataset, originals):
         return "the source changed while it was compared"
+
     time = now()
+    verified = {part_id for part_id in records if part_passed[part_id]}
     verdicts = {
-        part_id: PartVerdict("verified" if parts[part_id] else "differs", time)
+        part_id: PartVerdict("verified" if part_id in verified else "differs", time)
         for part_id in records
     }
     damaged = assessment.damage.problems
-    # Soon the originals may not be there to ask.
-    verified = {part_id for part_id in records if parts[part_id]}
-    exact = with_parts_told_apart(
+    # Where format 1 did not record which rows are whose, now is the time to learn it: once they are
+    # verified, the originals may soon not be there to ask.
+    told_apart = with_parts_told_apart(
         version.file_sets, assessment.dataset, verified, wherever=verified
     )
 
+    def verdicts_in(file_set: FileSet) -> dict[str, PartVerdict]:
+        return {part.id: verdicts[part.id] for part in file_set.parts if part.id in verdicts}
+
     def with_verdicts(file_set: FileSet) -> FileSet:
-        own = {part.id: verdicts[part.id] for part in file_set.parts if part.id in verdicts}
+        new_verdicts = verdicts_in(file_set)
         # An altered file is not the one that the ledger speaks of.
-        if not own or file_set.key in damaged:
+        if not new_verdicts or file_set.key in damaged:
             return file_set
-        ranges = exact.get(file_set.key, file_set).ranges
-        return replace(file_set, ranges=ranges, verdicts=file_set.verdicts | own)
+        ranges = told_apart.get(file_set.key, file_set).ranges
+        return replace(file_set, ranges=ranges, verdicts=file_set.verdicts | new_verdicts)
 
     with locked(assessment.store, name, Waiting(name, runner)) as store:
         state = store.load(name)
         if state.switch or not state.current or state.current.id != version.id:
             return "another version was published while it was compared"
         file_sets = tuple(map(with_verdicts, state.current.file_sets))
-        looked_at = (each for each in file_sets if any(p.id in verdicts for p in each.parts))
         store.record(
             AuditEntry(
                 id=new_id(),
@@ -92,8 +107,8 @@ def _record(
                 inputs=version.inputs,
                 parts=entries_of(records),
                 software={"mapflat": VERSION, "duckdb": duckdb.__version__},
-                outputs=files_of(looked_at),
+                outputs=files_of(filter(verdicts_in, file_sets)),
             )
         )
         store.save(replace(state, current=replace(state.current, file_sets=file_sets)))
-    return ""
+    return None

@@ -24,10 +24,14 @@ class Difference(Struct, frozen=True):
     row_in_part: int = 0
 
     def __str__(self) -> str:
-        column = f"column {self.column} ({self.path})" if self.column else self.path
+        if not self.column:
+            place = self.path
+        elif self.column == self.path:
+            place = f"column {self.column}"
+        else:
+            place = f"column {self.column} ({self.path})"
         return (
-            f"row {self.row:,} (row {self.row_in_part:,} of {self.part}), "
-            f"{column.removesuffix(f' ({self.column})')}: "
+            f"row {self.row:,} (row {self.row_in_part:,} of {self.part}), {place}: "
             f"the source has {self.source}, the output has {self.output}"
         )
 
@@ -46,6 +50,8 @@ class Substitute(Struct, frozen=True):
 
 
 class Verdict(Struct, frozen=True):
+    """Whether a dataset's output holds what its source holds, and how far that was checked."""
+
     name: str
     status: Status
     rows: int = 0
@@ -72,10 +78,11 @@ class Verdict(Struct, frozen=True):
     @property
     def gaps(self) -> list[str]:
         """All that was not compared cell by cell, but for the parts that `coverage` counts."""
-        by_digest = (
-            f"{s.column}: checked by {s.check} instead; {s.reason}" for s in self.substitutes
-        )
-        return [*by_digest, *(f"not covered: {text}" for text in self.not_covered)]
+        by_digest = [
+            f"{substitute.column}: checked by {substitute.check} instead; {substitute.reason}"
+            for substitute in self.substitutes
+        ]
+        return by_digest + [f"not covered: {text}" for text in self.not_covered]
 
     @property
     def ok(self) -> bool:
