@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import cached_property
 from typing import Literal
 
 import msgspec
@@ -161,9 +162,14 @@ class Migration:
             self.job, self.discovered, self.sampled, staging, self._at_one_go, self._given_names
         )
 
+    @cached_property
+    def _published_names(self) -> list[Naming]:
+        """Read once, since nothing else can change them under the lock."""
+        return published_names(self._store, self._name)
+
     def _given_names(self) -> list[Naming]:
         """The column names that the dataset has ever published, as far as they bind this run."""
-        names = published_names(self._store, self._name)
+        names = list(self._published_names)
         if self.assessment.force and not self.discovered.published:
             return without_unranked(names)
         return names
@@ -202,6 +208,7 @@ class Migration:
             self.validation,
             version,
             entry,
+            earlier_names=self._published_names,
         )
         self._prune_by_age()
 

@@ -69,6 +69,17 @@ def test_a_tiny_part_costs_one_request_in_each_stage_that_reads_it(lake, bucket)
     assert len([r for r in proxy.requests if r.path.endswith(".parquet")]) == 2 * 20
 
 
+def test_a_small_dataset_costs_a_bounded_number_of_requests(lake, bucket):
+    counts = []
+    for name in ("d", "e"):
+        lake.write(rows([0]), name=name)
+        source = bucket.upload(lake.source, f"in-{name}")
+        with bucket.proxied() as proxy:
+            assert run(source, bucket.url(f"out-{name}"), bucket.toml())[-1].status == "published"
+        counts.append(len(proxy.requests))
+    assert counts[1] - counts[0] <= 46
+
+
 def test_the_chunks_of_a_large_part_are_read_together(lake, bucket):
     data = random.Random(0).randbytes
     lake.write(pa.table({f"c{n}": [data(60_000)] for n in range(50)}))

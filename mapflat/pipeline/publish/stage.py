@@ -48,6 +48,8 @@ def publish(
     validation: Validation,
     version: Version,
     entry: AuditEntry,
+    *,
+    earlier_names: list[Naming],
 ) -> DatasetState:
     """Make `version` current, and return the new state. The caller holds the dataset's lock."""
     _require_checked(consolidated, validation)
@@ -56,7 +58,7 @@ def publish(
     destination = switching.destination_of(store, state, version.placement)
     destination.require_own(consolidated.incoming_folders, _folders_written(consolidated, version))
     if consolidated.new_names:
-        names = [*published_names(store, state.name), *consolidated.new_names]
+        names = [*earlier_names, *consolidated.new_names]
         store.write(store.names(state.name), _NameList(names=names))
 
     retained = _versions_to_retain(job, assessment, version)
