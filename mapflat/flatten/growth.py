@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from mapflat.flatten.columns import Blank, Branch, FlatTable
 from mapflat.flatten.json_numbers import FLOAT, INT, Numbers
-from mapflat.flatten.layout import Published, PublishedPlaces
+from mapflat.flatten.layout import PublishedPaths, PublishedPlaces
 from mapflat.flatten.paths import Path
 from mapflat.parquet import types
 from mapflat.parquet.schema import Node, Place
@@ -35,7 +35,7 @@ def columns_that_stay(published: FlatTable, root: Node, fields: Collection[str])
         if branch.node.name in fields:
             visit(branch, nodes.get(branch.node.name))
     columns = tuple(column for column in published.columns if column.path in paths)
-    containers = tuple(each for each in published.containers if each.path in paths)
+    containers = tuple(container for container in published.containers if container.path in paths)
     return FlatTable(published.name, published.root, columns, containers)
 
 
@@ -64,8 +64,12 @@ def published_places(published: FlatTable) -> PublishedPlaces:
             visit(child, (*place, child.node.name))
 
     visit(published.branch(), ())
-    places = {place: Published(frozenset(own), place in closed) for place, own in paths.items()}
-    return places | {place: Published(numbers=own) for place, own in numbers.items()}
+    places: PublishedPlaces = {}
+    for place, paths_there in paths.items():
+        places[place] = PublishedPaths(frozenset(paths_there), is_closed=place in closed)
+    for place, numbers_there in numbers.items():
+        places[place] = PublishedPaths(numbers=numbers_there)
+    return places
 
 
 def _note_numbers(union: Branch, numbers: Numbers) -> None:
@@ -88,7 +92,7 @@ def promoted_paths(table: FlatTable) -> dict[Path, Path]:
 def is_same_table(old: FlatTable, new: FlatTable) -> bool:
     """Whether files of `old` can lie beside files of `new` as they are.
 
-    Neither names count nor the row number, which follow from the rest.
+    Names and the row number are not compared, since they follow from the rest.
     """
     return old.root == new.root and _meanings(old) == _meanings(new)
 
@@ -111,10 +115,11 @@ def fields_to_encode_again(old: FlatTable, new: FlatTable) -> set[str]:
     For all others, each old column keeps its chunks, and each new column is null in the old rows.
     """
     old_fields = {branch.path: branch for branch in old.branch().children}
+    comparison = _TableComparison(old, new)
     return {
         branch.node.name
         for branch in new.branch().children
-        if not _can_copy(old_fields.get(branch.path), branch, new.root, (old, new))
+        if not comparison.can_copy(old_fields.get(branch.path), branch, new.root)
     }
 
 
@@ -123,46 +128,52 @@ def _blank_of_missing(parent: Node) -> Blank:
     return "null" if parent.kind == "struct" else "absent"
 
 
-def _can_copy(
-    old: Branch | None, new: Branch, parent: Node, tables: tuple[FlatTable, FlatTable]
-) -> bool:
-    if old is None:
-        return new.blank_below(parent) == _blank_of_missing(parent)
-    if old.node.kind != new.node.kind or bool(old.whole) != bool(new.whole):
-        return False
-    if old.node.kind == "map" and old.node.key != new.node.key:
-        return False
+class _TableComparison:
+    def __init__(self, old: FlatTable, new: FlatTable) -> None:
+        self._old_table = old
+        self._new_table = new
 
+    def can_copy(self, old: Branch | None, new: Branch, parent: Node) -> bool:
+        """Whether the old chunks at and below a path give the same values in the new table."""
+        if old is None:
+            return new.blank_below(parent) == _blank_of_missing(parent)
+        if old.node.kind != new.node.kind or bool(old.whole) != bool(new.whole):
+            return False
+        if old.node.kind == "map" and old.node.key != new.node.key:
+            return False
+        if not _blank_rows_read_alike(old, new, parent) or not self._has_same_chunks(old, new):
+            return False
+
+        old_children = {child.path: child for child in old.children}
+        new_paths = {child.path for child in new.children}
+        if not old_children.keys() <= new_paths:
+            return False
+        # The old rows may have a new key, or items at a new index, in their JSON column.
+        if "other" in old.columns and len(new_paths) > len(old_children):
+            return False
+        return all(
+            self.can_copy(old_children.get(child.path), child, new.node) for child in new.children
+        )
+
+    def _has_same_chunks(self, old: Branch, new: Branch) -> bool:
+        for role, column in old.columns.items():
+            if role not in new.columns:
+                return False
+            old_field = replace(self._old_table.field(column), name="", field_id=None)
+            new_field = replace(self._new_table.field(new.columns[role]), name="", field_id=None)
+            if old_field != new_field:
+                return False
+            if role in _JSON_ROLES and old.node.children != new.node.children:
+                return False
+            # A target may store two types alike.
+            if role == "value" and old.node.scalar != new.node.scalar:
+                return False
+        return True
+
+
+def _blank_rows_read_alike(old: Branch, new: Branch, parent: Node) -> bool:
+    """Whether the old rows without a value at the path mean the same in the new table."""
     old_blank = old.blank_below(parent)
-    blank_rows_are_marked = old_blank in old.columns
-    if old_blank != new.blank_below(parent) and not blank_rows_are_marked:
-        return False
-    if old_blank in new.columns and not blank_rows_are_marked:
-        return False
-    if not _has_same_chunks(old, new, tables):
-        return False
-
-    old_children = {child.path: child for child in old.children}
-    new_paths = {child.path for child in new.children}
-    if not old_children.keys() <= new_paths:
-        return False
-    # The old rows may have a new key, or items at a new index, in their JSON column.
-    if "other" in old.columns and len(new_paths) > len(old_children):
-        return False
-    return all(_can_copy(old_children.get(c.path), c, new.node, tables) for c in new.children)
-
-
-def _has_same_chunks(old: Branch, new: Branch, tables: tuple[FlatTable, FlatTable]) -> bool:
-    old_table, new_table = tables
-    for role, column in old.columns.items():
-        if role not in new.columns:
-            return False
-        old_field = replace(old_table.field(column), name="", field_id=None)
-        new_field = replace(new_table.field(new.columns[role]), name="", field_id=None)
-        if old_field != new_field:
-            return False
-        if role in _JSON_ROLES and old.node.children != new.node.children:
-            return False
-        if role == "value" and old.node.scalar != new.node.scalar:  # a target may store both alike
-            return False
-    return True
+    if old_blank in old.columns:  # a companion marks them, and it is copied too
+        return True
+    return old_blank == new.blank_below(parent) and old_blank not in new.columns

@@ -46,9 +46,9 @@ class ItemChooser:
         """The items that get columns, or None if the containers go to JSON whole."""
         table = self._table
         rows = addresses.cells.height
-        spill = self._layout.get(place)
-        watched = spill.watched if spill else frozenset()
-        limit = table.room_for(place, node, table.max_columns)
+        overflow = self._layout.get(place)
+        watched = overflow.watched if overflow else frozenset()
+        limit = table.max_paths(place, node, table.max_columns)
         least_count = _WORTH_COUNTING * rows
 
         common_keys = None
@@ -71,16 +71,16 @@ class ItemChooser:
             floor = common_keys.floor if common_keys else 0
             _count_frequent(key_counts, items, all_paths, watched, least_count, floor)
 
-        if not spill and self._overflows(node, place, key_counts):
-            spill = layouts.spill_of(key_counts, rows, limit, treatment)
-        key_counts.choices = {spill.promoted if spill else None}
+        if not overflow and self._overflows(node, place, key_counts):
+            overflow = layouts.overflow_of(key_counts, rows, limit, treatment)
+        key_counts.choices = {overflow.promoted if overflow else None}
         self._survey.note(place, key_counts)
 
-        if not spill:
+        if not overflow:
             return ChosenItems(*items.addresses_of(items.used, all_paths))
-        if not spill.promoted:
+        if not overflow.promoted:
             return None
-        numbers = items.numbers_of(spill.promoted)
+        numbers = items.numbers_of(overflow.promoted)
         return ChosenItems(*items.addresses_of(numbers, items.paths(numbers)))
 
     def _overflows(self, node: Node, place: Place, key_counts: KeyCounts) -> bool:

@@ -17,14 +17,14 @@ from mapflat.flatten.addresses import Addresses, Grid, Scatter, count_bits
 from mapflat.flatten.item_choice import ChosenItems, ItemChooser
 from mapflat.flatten.json_numbers import Numbers
 from mapflat.flatten.json_writer import to_json
-from mapflat.flatten.layout import Layout, Spill
+from mapflat.flatten.layout import Layout, Overflow
 from mapflat.flatten.paths import Path, describe
 from mapflat.flatten.survey import Role, Survey
 from mapflat.flatten.tables import Table
 from mapflat.parquet import vector as vec
 from mapflat.parquet.encoder import Cells
 from mapflat.parquet.schema import Node, Place
-from mapflat.parquet.swelling import require_room_to_spell
+from mapflat.parquet.swelling import require_memory_for_json
 from mapflat.parquet.vector import Array, Mask, Vector
 from mapflat.tuning import DEFAULT_TUNING, Tuning
 
@@ -141,7 +141,7 @@ class Flattener:
         if self._sink is None:
             return
         if self._memory:
-            require_room_to_spell(values, self._memory)
+            require_memory_for_json(values, self._memory)
         self._emit(role, node, vec.pooled(to_json(values, node)), at, chosen)
 
     def _emit_entries(
@@ -200,7 +200,7 @@ class Flattener:
             fits_a_double[is_integer] = integers_that_fit
             seen.too_large |= at.paths_with(is_integer & ~fits_a_double)
         fitting = at.paths_with(fits_a_double)
-        promoted = fitting & self._layout.get(place, Spill()).promoted
+        promoted = fitting & self._layout.get(place, Overflow()).promoted
         seen.unpromoted |= fitting - promoted
         seen.promoted |= promoted
         if not promoted:

@@ -1,4 +1,4 @@
-"""Which lists and maps do not suit columns, decided from a survey alone."""
+"""The layout: which keys and items get columns and which stay JSON, decided from a survey alone."""
 
 from __future__ import annotations
 
@@ -16,11 +16,11 @@ from mapflat.flatten.survey import KeyCounts, Survey
 from mapflat.flatten.tables import Table, Treatment
 from mapflat.parquet.schema import Node, Place
 
-# A key of a map with too many keys still gets a column if this share of the rows has it.
+# A key of a map with too many keys still gets a column if this fraction of the rows has it.
 FREQUENT = 0.01
 
 
-class Spill(Struct, frozen=True):
+class Overflow(Struct, frozen=True):
     """A list or map that goes to JSON, but for its promoted keys or indexes.
 
     For a value of parsed JSON, `promoted` has the paths whose integers go with the floats.
@@ -31,10 +31,11 @@ class Spill(Struct, frozen=True):
     watched: frozenset[Path] = frozenset()
 
 
-Layout = dict[Place, Spill]
+# A list or map that is not listed gets columns for all its keys or indexes.
+Layout = dict[Place, Overflow]
 
 
-class Published(Struct, frozen=True):
+class PublishedPaths(Struct, frozen=True):
     """The keys or indexes of a list or map that have published columns, which must stay."""
 
     paths: frozenset[Path] = frozenset()
@@ -44,102 +45,128 @@ class Published(Struct, frozen=True):
     numbers: Numbers = field(default_factory=Numbers)
 
 
-PublishedPlaces = dict[Place, Published]
-_UNPUBLISHED = Published()
+PublishedPlaces = dict[Place, PublishedPaths]
+_UNPUBLISHED = PublishedPaths()
 
 
 def overflows(table: Table, place: Place, node: Node, keys_seen: KeyCounts, columns: int) -> bool:
-    if keys_seen.paths is None or len(keys_seen.paths) > table.room_for(place, node, columns):
+    """Whether a list or map has too many or too long paths to give each of them columns."""
+    if keys_seen.paths is None or len(keys_seen.paths) > table.max_paths(place, node, columns):
         return True
     if node.kind == "list":
         return keys_seen.longest > table.at(place).limit
-    return text_length(keys_seen.paths) > MOST_IN_A_MAP
+    return keys_seen.text_of_paths() > MOST_IN_A_MAP
 
 
-def spill_of(
-    keys_seen: KeyCounts, rows: int, room: int, treatment: Treatment, but: Collection[Path] = ()
-) -> Spill:
+def overflow_of(
+    keys_seen: KeyCounts,
+    rows: int,
+    max_paths: int,
+    treatment: Treatment,
+    excluded: Collection[Path] = (),
+) -> Overflow:
     """Promote the frequent keys of a list or map that overflows."""
-    enough = max(2, _least_count(max(FREQUENT, treatment.min_density), rows))
-    return _promoting(keys_seen, enough, room, treatment, but)
+    min_count = max(2, _min_count(max(FREQUENT, treatment.min_density), rows))
+    return _promote(keys_seen, min_count, max_paths, treatment, excluded)
 
 
-def _least_count(density: float, rows: int) -> int:
+def _min_count(density: float, rows: int) -> int:
     # As a decimal fraction, since 0.07 * 100 is more than 7 in floats.
     return math.ceil(Fraction(str(density)) * rows)
 
 
-def _promoting(
-    keys_seen: KeyCounts, enough: int, room: int, treatment: Treatment, but: Collection[Path]
-) -> Spill:
-    """Promote the paths that have `enough` items, the most frequent first while there is room."""
+def _promote(
+    keys_seen: KeyCounts,
+    min_count: int,
+    max_paths: int,
+    treatment: Treatment,
+    excluded: Collection[Path],
+) -> Overflow:
+    """Promote up to `max_paths` of the paths that have `min_count` items, most frequent first."""
 
     def may_have_column(path: Path) -> bool:
         is_past_longest_list = isinstance(path[-1], int) and path[-1] >= treatment.limit
-        return path not in but and not is_past_longest_list and not ends_in_long_key(path)
+        return path not in excluded and not is_past_longest_list and not ends_in_long_key(path)
 
-    possible = [path for path in keys_seen.counts if keys_seen.most(path) >= enough]
-    possible = list(filter(may_have_column, possible))
-    certain = [path for path in possible if keys_seen.counts[path] >= enough]
-    certain.sort(key=lambda path: (-keys_seen.counts[path], path))
-    return Spill(frozenset(certain[:room]), frozenset(possible))
+    counts = keys_seen.counts
+    possible = [
+        path for path in counts if keys_seen.most(path) >= min_count and may_have_column(path)
+    ]
+    certain = [path for path in possible if counts[path] >= min_count]
+    certain.sort(key=lambda path: (-counts[path], path))
+    return Overflow(promoted=frozenset(certain[:max_paths]), watched=frozenset(possible))
 
 
 def decide(
     table: Table, survey: Survey, columns: int, published: PublishedPlaces | None = None
 ) -> Layout:
     """The layout under which no list or map alone grows to more than `columns` columns."""
+    published = published or {}
     layout: Layout = {}
     for place, node in table.root.walk():
-        old = published.get(place, _UNPUBLISHED) if published else _UNPUBLISHED
+        if node.kind == "leaf":
+            continue
+        old = published.get(place, _UNPUBLISHED)
         if old.is_closed:
-            layout[place] = Spill(old.paths)
+            layout[place] = Overflow(old.paths)
         elif node.kind == "union" and table.at(place).merges_numbers:
             if promoted := paths_to_promote(survey.numbers.get(place, Numbers()), old.numbers):
-                layout[place] = Spill(promoted)
-        elif keys_seen := survey.key_counts.get(place):
-            treatment = table.at(place)
-            room = max(table.room_for(place, node, columns) - len(old.paths), 0)
-            if _outgrows(table, place, node, keys_seen, columns, old.paths):
-                spill = spill_of(keys_seen, survey.rows, room, treatment, but=old.paths)
-            elif _has_sparse_path(keys_seen, survey.rows, treatment, but=old.paths):
-                enough = _least_count(treatment.min_density, survey.rows)
-                spill = _promoting(keys_seen, enough, room, treatment, but=old.paths)
-            else:
-                continue
-            layout[place] = Spill(old.paths | spill.promoted, spill.watched)
+                layout[place] = Overflow(promoted)
+        elif place in survey.key_counts:
+            overflow = _beyond_published(table, survey, place, node, columns, old.paths)
+            if overflow:
+                layout[place] = Overflow(old.paths | overflow.promoted, overflow.watched)
     return layout
 
 
+def _beyond_published(
+    table: Table, survey: Survey, place: Place, node: Node, columns: int, old: frozenset[Path]
+) -> Overflow | None:
+    """Which paths of a list or map get columns beside the `old` ones, or None if all do."""
+    keys_seen = survey.key_counts[place]
+    treatment = table.at(place)
+    max_paths = max(table.max_paths(place, node, columns) - len(old), 0)
+    if _outgrows(table, place, node, keys_seen, columns, old):
+        return overflow_of(keys_seen, survey.rows, max_paths, treatment, excluded=old)
+    if _has_sparse_path(keys_seen, survey.rows, treatment, excluded=old):
+        min_count = _min_count(treatment.min_density, survey.rows)
+        return _promote(keys_seen, min_count, max_paths, treatment, excluded=old)
+    return None
+
+
 def _has_sparse_path(
-    keys_seen: KeyCounts, rows: int, treatment: Treatment, but: frozenset[Path]
+    keys_seen: KeyCounts, rows: int, treatment: Treatment, excluded: frozenset[Path]
 ) -> bool:
-    """Under a least density, the kernel has counted every path that the survey lists."""
+    """Whether a path is in fewer rows than `min_density` asks."""
     if not treatment.min_density or not keys_seen.paths:
         return False
-    enough = _least_count(treatment.min_density, rows)
-    return any(keys_seen.counts[path] < enough for path in keys_seen.paths - but)
+    min_count = _min_count(treatment.min_density, rows)
+    # Under that setting, the kernel has counted every path that the survey lists.
+    return any(keys_seen.counts[path] < min_count for path in keys_seen.paths - excluded)
 
 
 def _outgrows(
     table: Table, place: Place, node: Node, keys_seen: KeyCounts, columns: int, old: frozenset[Path]
 ) -> bool:
+    """Whether new paths make a list or map overflow, together with the `old` published ones."""
     if old and keys_seen.paths is not None:
         if keys_seen.paths <= old:
             return False
-        keys_seen = replace(keys_seen, paths=keys_seen.paths | old)
+        paths = keys_seen.paths | old
+        keys_seen = replace(keys_seen, paths=paths, text=text_length(paths))
     return overflows(table, place, node, keys_seen, columns)
 
 
 def follows(survey: Survey, layout: Layout) -> bool:
     """Whether the surveyed rows were flattened as `layout` says, and counted as it needs."""
     for place, keys_seen in survey.key_counts.items():
-        spill = layout.get(place)
-        if keys_seen.choices != {spill.promoted if spill else None}:
+        overflow = layout.get(place)
+        choice = overflow.promoted if overflow else None
+        if keys_seen.choices != {choice}:
             return False
-        if spill and not _counted_exactly(keys_seen, spill.watched):
+        if overflow and not _counted_exactly(keys_seen, overflow.watched):
             return False
-    no_promotion = Spill()
+    no_promotion = Overflow()
     return all(
         numbers.follows(layout.get(place, no_promotion).promoted)
         for place, numbers in survey.numbers.items()

@@ -14,6 +14,7 @@ LONGEST_STEP = 200
 
 
 def clean(text: str) -> str:
+    """`text` as a step of a name: not too long, and with `_` for all but letters and digits."""
     return as_word(text[:LONGEST_STEP])
 
 
@@ -24,10 +25,13 @@ def snake_case(text: str) -> str:
         return text
     if not any(map(str.isalpha, word)):  # a sign may be all that tells -1 from 1
         return word
-    letters = (f"_{c}" if _begins_word(word, n) else c for n, c in enumerate(word))
-    words = filter(None, "".join(letters).lower().split("_"))
-    own_underscores = text[: len(text) - len(text.lstrip("_"))]
-    return own_underscores + "_".join(words)
+    separated = "".join(
+        f"_{letter}" if _begins_word(word, position) else letter
+        for position, letter in enumerate(word)
+    )
+    words = filter(None, separated.lower().split("_"))
+    leading_underscores = len(text) - len(text.lstrip("_"))
+    return "_" * leading_underscores + "_".join(words)
 
 
 def _begins_word(text: str, position: int) -> bool:
@@ -61,6 +65,6 @@ class NameStyle(Struct, frozen=True):
             name = re.sub(pattern.find, pattern.replace, name) or name
         return name
 
-    def whole(self, name: str) -> str:
-        """A finished name. SQL would take one that begins with a digit for a number."""
+    def finished(self, name: str) -> str:
+        """In snake style, the name with `_` before a first digit, which SQL takes for a number."""
         return f"_{name}" if self.is_snake and name[:1].isdigit() else name

@@ -17,6 +17,8 @@ from mapflat.targets.types import sql_type
 
 
 class Needs(Struct, frozen=True):
+    """What flattening must respect so that the readers of a dataset keep working."""
+
     # Fields such as a geometry, which mean nothing to their readers once they are taken apart.
     indivisible: tuple[Place, ...] = ()
     # By column: the categories that each chunk must list, since pandas takes them from there.
@@ -42,16 +44,17 @@ class Needs(Struct, frozen=True):
         for place, node in root.walk():
             if place not in self.indivisible or node.kind == "leaf":
                 continue
-            if settings.rule(dotted(place)).action or (target and not sql_type(target, node)):
-                continue
-            add_rule(place, action="keep")
+            has_own_action = settings.rule(dotted(place)).action
+            fits_target = not target or sql_type(target, node)
+            if fits_target and not has_own_action:
+                add_rule(place, action="keep")
         for place, key_field in self.key_fields.items():
             if settings.rule(dotted(place)).key_field is None:
                 add_rule(place, key_field=key_field)
         return replace(settings, columns=rules)
 
     def categories_of(self, table: str, path: Path, role: Role) -> tuple[bytes, ...]:
-        """Those of a flat column. Only the source's top-level columns have any."""
+        """The categories of a flat column. Only the source's top-level columns have any."""
         if table or role != "value" or len(path) != 1:
             return ()
         return self.categories.get(str(path[0]), ())

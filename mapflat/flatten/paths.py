@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterable
 from decimal import Decimal
 from typing import Any
 
@@ -16,6 +17,7 @@ _NUMERIC = ("int", "uint", "decimal", "float", "time")
 
 
 def step_into(node: Node, step: Step) -> Node:
+    """The schema of what lies one step below `node`. Raises KeyError if nothing does."""
     if node.kind in ("list", "map"):
         return node.item
     child = node.child(str(step))
@@ -24,28 +26,44 @@ def step_into(node: Node, step: Step) -> Node:
     return child
 
 
+def _has_numeric_keys(node: Node) -> bool:
+    return node.kind == "map" and node.key.scalar.kind in _NUMERIC
+
+
 def step_order(node: Node, step: Step) -> Any:
     """A sort key for the items of a list, map or union: numbers by value, all else by text."""
-    if node.kind == "map" and node.key.scalar.kind in _NUMERIC:
-        number = Decimal(step)
-        return (1, 0, step) if number.is_nan() else (0, number, step)
-    return step
+    if not _has_numeric_keys(node):
+        return step
+    number = Decimal(step)
+    return (1, 0, step) if number.is_nan() else (0, number, step)
+
+
+def sorted_steps(node: Node, steps: Iterable[Step]) -> list[Step]:
+    if _has_numeric_keys(node):
+        return sorted(steps, key=lambda step: step_order(node, step))
+    return sorted(steps)
 
 
 def describe(root: Node, path: Path) -> str:
     """A path as people write it, such as `metrics["host1"].readings[0]`."""
-    text, node = "", root
+    text = ""
+    node = root
     for step in path:
-        if node.kind == "list" or (node.kind == "map" and node.key.scalar.kind in _NUMERIC):
+        below = step_into(node, step)
+        if node.kind == "list" or _has_numeric_keys(node):
             text += f"[{step}]"
         elif node.kind == "map":
-            text += f"[{json.dumps(step, ensure_ascii=False)}]"
+            text += f"[{_quoted(step)}]"
         elif node.kind == "union" or node.key_field:
-            text += "" if step_into(node, step).kind == "map" else f"::{step}"
+            if below.kind != "map":  # of a map, the key that follows says enough
+                text += f"::{step}"
         else:
-            name = str(step)
-            text += "." * bool(text) + (
-                name if name.isidentifier() else json.dumps(name, ensure_ascii=False)
-            )
-        node = step_into(node, step)
+            if text:
+                text += "."
+            text += below.name if below.name.isidentifier() else _quoted(below.name)
+        node = below
     return text
+
+
+def _quoted(step: Step) -> str:
+    return json.dumps(step, ensure_ascii=False)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -25,6 +25,7 @@ JSON_TEXT_DEPTH = 6
 _CARRIED = "parent."
 
 Mode = Literal["flatten", "json", "keep"]
+_T = TypeVar("_T")
 
 
 class Treatment(Struct, frozen=True):
@@ -37,14 +38,14 @@ class Treatment(Struct, frozen=True):
     key_labels: dict[str, str] = {}
     is_renamed: bool = False  # whether a rule gave the label
     prefix: bool = True  # whether the names below it begin with its own
-    min_density: float = 0.0  # the share of the rows that a key or index needs for a column
+    min_density: float = 0.0  # the fraction of the rows that a key or index needs for a column
     merges_numbers: bool = False  # whether a parsed key's integers may go with its floats
 
 
 class Table(Struct, frozen=True):
-    """Rows to flatten: the dataset's own, named "", or the items of the exploded column `name`."""
+    """Rows to flatten: the dataset's own, or the items of an exploded column."""
 
-    name: str
+    name: str  # that of the exploded column, or empty for the dataset's main table
     root: Node
     treatments: dict[Place, Treatment]
     max_columns: int
@@ -53,10 +54,15 @@ class Table(Struct, frozen=True):
     stored: dict[Scalar, Scalar] = {}
     style: NameStyle = NameStyle()
 
+    @property
+    def is_child(self) -> bool:
+        """Whether its rows are the items of an exploded column."""
+        return bool(self.name)
+
     def at(self, place: Place) -> Treatment:
         return self.treatments.get(place, _PLAIN)
 
-    def room_for(self, place: Place, node: Node, columns: int) -> int:
+    def max_paths(self, place: Place, node: Node, columns: int) -> int:
         """How many paths a list or map may add, if they are to fit in `columns`."""
         treatment = self.at(place)
         paths = columns // treatment.width
@@ -74,19 +80,24 @@ def carried_name(field: str) -> str | None:
 def carried_columns(child: Node, main: Node) -> list[Node]:
     """Given the roots of a child table and its parent, the parent's columns that it repeats."""
     columns = {column.name: column for column in main.children}
-    return [columns[name] for field in child.children if (name := carried_name(field.name))]
+    names = (carried_name(field.name) for field in child.children)
+    return [columns[name] for name in names if name]
 
 
 def without_dropped(node: Node, settings: Settings, place: Place = ()) -> Node | None:
     """The schema less the fields that rules drop, or None if nothing is left of `node`."""
-    if place and settings.rule(dotted(place)).action == "drop":
+    is_root = not place
+    if not is_root and settings.rule(dotted(place)).action == "drop":
         return None
     if not settings.columns or not node.children or node.annotation:
         return node
-    kept = [without_dropped(child, settings, (*place, child.name)) for child in node.children]
-    children = tuple(child for child in kept if child)
-    whole = children if node.kind == "struct" else len(children) == len(kept)
-    return replace(node, children=children) if whole or not place else None
+    remains = (without_dropped(child, settings, (*place, child.name)) for child in node.children)
+    children = tuple(filter(None, remains))
+    # A struct needs one field. A list needs its element, and a map its key and its value.
+    needed = 1 if node.kind == "struct" else len(node.children)
+    if len(children) < needed and not is_root:
+        return None
+    return replace(node, children=children)
 
 
 def tables_of(source: Node, settings: Settings, folded: Sequence[str] = ()) -> list[Table]:
@@ -94,8 +105,8 @@ def tables_of(source: Node, settings: Settings, folded: Sequence[str] = ()) -> l
 
     `folded` names the Hive partition keys that become columns.
     """
-    main = _Resolver(settings, "")
-    children = []
+    main = _TableBuilder(settings, name="")
+    child_tables = []
     partition_columns = [_partition_column(name, source, settings) for name in folded]
     for column in source.children:
         rule = settings.rule(column.name)
@@ -103,23 +114,28 @@ def tables_of(source: Node, settings: Settings, folded: Sequence[str] = ()) -> l
             main.add(column)
             continue
         label = rule.rename or NameStyle.of(settings).column(column.name)
-        separator = settings.separator
         count = replace(column, kind="leaf", children=(), scalar=types.INT32)
-        main.add(count, f"{label}{separator * 2}count", rule)
-        child = _Resolver(settings, column.name)
-        child.add(Node(ROW, scalar=types.INT64, required=True))
-        index = Node("index", scalar=types.INT32, required=True)
-        key = column.key if column.kind == "map" else index
-        child.add(key, f"{label}{separator}{key.name}", rule)
-        child.add(column.item, label, rule)
-        for name in dict.fromkeys(rule.carry):
-            child.carry(
-                _plain_column(name, [*source.children, *partition_columns], column, settings)
-            )
-        children.append(child.table())
+        main.add_labelled(count, f"{label}{settings.separator * 2}count", rule)
+        all_columns = [*source.children, *partition_columns]
+        child_tables.append(_child_table(column, label, all_columns, settings))
     for column in partition_columns:
         main.add(column)
-    return [main.table(), *children]
+    return [main.table(), *child_tables]
+
+
+def _child_table(exploded: Node, label: str, columns: list[Node], settings: Settings) -> Table:
+    """A row for each item: its parent's row number, its index or key, itself, carried columns."""
+    rule = settings.rule(exploded.name)
+    key = Node("index", scalar=types.INT32, required=True)
+    if exploded.kind == "map":
+        key = exploded.key
+    child = _TableBuilder(settings, exploded.name)
+    child.add(Node(ROW, scalar=types.INT64, required=True))
+    child.add_labelled(key, f"{label}{settings.separator}{key.name}", rule)
+    child.add_labelled(exploded.item, label, rule)
+    for name in dict.fromkeys(rule.carry):
+        child.carry(_plain_column(name, columns, exploded, settings))
+    return child.table()
 
 
 def _partition_column(key: str, source: Node, settings: Settings) -> Node:
@@ -141,99 +157,112 @@ def _plain_column(name: str, columns: list[Node], exploded: Node, settings: Sett
     return column
 
 
-class _Resolver:
-    def __init__(self, settings: Settings, table: str) -> None:
+class _TableBuilder:
+    """Applies the rules to the fields of one table, and refuses those that do not apply."""
+
+    def __init__(self, settings: Settings, name: str) -> None:
         self._settings = settings
-        self._table = table
+        self._name = name
+        # Where the table's fields lie in the source: at its root, or below the exploded column.
+        self._source_place: Place = (name,) if name else ()
         self._fields: list[Node] = []
         self._treatments: dict[Place, Treatment] = {}
         self._target = rules_for(settings)
         self._stored: dict[Scalar, Scalar] = {}
 
-    def add(
-        self, field: Node, label: str | None = None, exploded: ColumnRule | None = None
-    ) -> None:
-        """`label` is for a field that stands for an exploded column, whose rule is `exploded`."""
-        source_place = (self._table, field.name) if self._table else (field.name,)
-        self._fields.append(self._resolve(field, (field.name,), source_place))
-        if label and exploded:
-            treatment = self._treatments.get((field.name,), _PLAIN)
-            own = treatment.label if self._table else None
-            self._treatments[field.name,] = replace(
-                treatment,
-                label=own or label,
-                is_renamed=bool(own or exploded.rename),
-                prefix=treatment.prefix and exploded.prefix is not False,
-            )
+    def add(self, field: Node) -> None:
+        self._fields.append(self._resolve(field, (field.name,), (*self._source_place, field.name)))
+
+    def add_labelled(self, field: Node, label: str, exploded_rule: ColumnRule) -> None:
+        """Add a field that stands for an exploded column, and is named after it."""
+        self.add(field)
+        if not label:
+            return
+        place = (field.name,)
+        treatment = self._treatments.get(place, _PLAIN)
+        # In the child table, a rule for the item or the key itself goes before the column's.
+        field_label = treatment.label if self._source_place else None
+        self._treatments[place] = replace(
+            treatment,
+            label=field_label or label,
+            is_renamed=bool(field_label or exploded_rule.rename),
+            prefix=treatment.prefix and exploded_rule.prefix is not False,
+        )
 
     def carry(self, column: Node) -> None:
         """Repeat a plain column of the parent, under the name that it has there."""
         field = replace(as_written(column), name=_CARRIED + column.name, field_id=None)
-        self._fit(field, (column.name,))
+        self._fit_to_target(field, (column.name,))
         self._fields.append(field)
         rename = self._settings.rule(column.name).rename
         label = rename or NameStyle.of(self._settings).column(column.name)
         self._treatments[field.name,] = Treatment(label=label, is_renamed=bool(rename))
 
     def table(self) -> Table:
-        root = Node("", "struct", tuple(self._fields), required=True)
-        strict = self._settings.duplicate_keys == "refuse"
-        limit = self._settings.max_columns
-        style = NameStyle.of(self._settings)
-        return Table(self._table, root, self._treatments, limit, strict, self._stored, style=style)
+        return Table(
+            self._name,
+            root=Node("", "struct", tuple(self._fields), required=True),
+            treatments=self._treatments,
+            max_columns=self._settings.max_columns,
+            refuse_duplicates=self._settings.duplicate_keys == "refuse",
+            stored=self._stored,
+            style=NameStyle.of(self._settings),
+        )
 
     def _resolve(
         self, node: Node, place: Place, source_place: Place, inherited: ColumnRule | None = None
     ) -> Node:
-        """The field as the table has it at `place`. Rules go by `source_place`."""
-        settings = self._settings
-        rule = inherited or settings.rule(dotted(source_place))
+        """The field as the table has it at `place`, with its treatment noted.
+
+        Rules go by `source_place`, except inside parsed JSON, where the rule is `inherited`.
+        """
+        rule = inherited or self._settings.rule(dotted(source_place))
         if rule.action == "parse_json" and node.kind == "leaf":
-            if node.scalar.kind not in types.TEXT_KINDS:
-                raise _misapplied(source_place, f"is {node}, and parse_json takes a string")
-            text = Node("text", scalar=node.scalar)
-            node = replace(node, kind="union", children=(_json_object(JSON_TEXT_DEPTH), text))
+            node = _parsed(node, source_place)
         if rule.action == "explode" and (len(source_place) > 1 or node.kind == "struct"):
             raise _misapplied(source_place, "is not a top-level list or map, as explode needs")
         if rule.carry and rule.action != "explode":
             raise _misapplied(source_place, 'has no action = "explode", which carry needs')
         mode = self._mode(node, rule, source_place)
         if node.kind == "leaf" or mode == "keep":
-            self._fit(node, source_place)
-        elif mode == "flatten" and (key_field := self._key_field(node, rule, source_place)):
-            return self._resolve_keyed(node, key_field, rule, place, source_place)
+            self._fit_to_target(node, source_place)
         elif mode == "flatten":
-            below = None
-            if node.kind == "union" or inherited:
-                below = ColumnRule(
-                    max_keys=rule.max_keys,
-                    rename_keys=rule.rename_keys,
-                    min_density=rule.min_density,
-                    merge_numbers=rule.merge_numbers,
-                )
-            flattened = node.children[1:] if node.kind == "map" else node.children
-            resolved = [
-                self._resolve(child, (*place, child.name), (*source_place, child.name), below)
-                for child in flattened
-            ]
-            node = replace(node, children=(*node.children[: -len(resolved)], *resolved))
+            if key_field := self._key_field(node, rule, source_place):
+                return self._resolve_keyed(node, key_field, rule, place, source_place)
+            is_parsed_json = node.kind == "union" or inherited is not None
+            rule_below = _rule_inside_json(rule) if is_parsed_json else None
+            node = self._resolve_children(node, place, source_place, rule_below)
         if node.kind != "leaf" or rule.rename:
             self._treatments[place] = self._treatment(node, rule, mode)
         return node
 
+    def _resolve_children(
+        self, node: Node, place: Place, source_place: Place, inherited: ColumnRule | None
+    ) -> Node:
+        children = []
+        for position, child in enumerate(node.children):
+            if node.kind == "map" and position == 0:  # keys become names, not columns
+                children.append(child)
+                continue
+            name = child.name
+            children.append(self._resolve(child, (*place, name), (*source_place, name), inherited))
+        return replace(node, children=tuple(children))
+
     def _treatment(self, node: Node, rule: ColumnRule, mode: Mode) -> Treatment:
         settings = self._settings
-        own = rule.max_keys if node.kind == "map" else rule.max_list_length
-        default = settings.max_keys if node.kind == "map" else settings.max_list_length
+        if node.kind == "map":
+            limit = _or_default(rule.max_keys, settings.max_keys)
+        else:
+            limit = _or_default(rule.max_list_length, settings.max_list_length)
         return Treatment(
             mode,
-            limit=default if own is None else own,
+            limit=limit,
             width=_width(node.item) if node.children else 1,
             label=rule.rename,
             key_labels=rule.rename_keys,
             is_renamed=bool(rule.rename),
             prefix=rule.prefix is not False,
-            min_density=settings.min_density if rule.min_density is None else rule.min_density,
+            min_density=_or_default(rule.min_density, settings.min_density),
             merges_numbers=rule.merge_numbers is not False,
         )
 
@@ -255,41 +284,41 @@ class _Resolver:
     def _resolve_keyed(
         self, node: Node, key_field: str, rule: ColumnRule, place: Place, source_place: Place
     ) -> Node:
-        """A keyed list. Its own rule applies to its map."""
+        """The struct that stands for a keyed list. The list's rule applies to its map."""
         entry = node.item
-        entry_place = (*place, keyed.KEYS, entry.name)
         fields = []
         for field in entry.children:
-            in_source = (*source_place, entry.name, field.name)
-            is_key = field.name == key_field
-            fields.append(
-                field if is_key else self._resolve(field, (*entry_place, field.name), in_source)
-            )
+            if field.name == key_field:
+                fields.append(field)
+                continue
+            in_table = (*place, keyed.KEYS, entry.name, field.name)
+            fields.append(self._resolve(field, in_table, (*source_place, entry.name, field.name)))
         entry = replace(entry, children=tuple(fields))
         node = keyed.keyed_node(replace(node, children=(entry,)), key_field)
-        self._treatments[place] = self._treatment(node, rule, "flatten")
+        by_key, _order, _whole_list = node.children
+        treatments = self._treatments
+        treatments[place] = self._treatment(node, rule, "flatten")
         map_rule = replace(rule, rename=None)
-        self._treatments[*place, keyed.KEYS] = self._treatment(
-            node.children[0], map_rule, "flatten"
-        )
-        self._treatments[*place, keyed.ORDER] = Treatment("json")
-        # With room for no item, it gets a JSON column only once a row needs one.
-        self._treatments[*place, keyed.WHOLE_LIST] = Treatment(limit=0)
+        treatments[*place, keyed.KEYS] = self._treatment(by_key, map_rule, "flatten")
+        treatments[*place, keyed.ORDER] = Treatment("json")
+        # With a limit of no items, it gets a JSON column only once a row needs one.
+        treatments[*place, keyed.WHOLE_LIST] = Treatment(limit=0)
         return node
 
-    def _fit(self, node: Node, place: Place) -> None:
+    def _fit_to_target(self, node: Node, place: Place) -> None:
         """Note how the target needs the node's columns stored, or refuse before any work."""
         if not self._target or sql_type(self._target, node):
             return
         if node.kind == "leaf" and (stored := stored_type(self._target, node.scalar)):
             self._stored[node.scalar] = stored
             return
-        kept_by_rule = node.kind != "leaf" and not node.annotation
+        remedy = "Drop the column with a rule, or choose another target."
+        is_kept_by_rule = node.kind != "leaf" and not node.annotation
+        if is_kept_by_rule:
+            remedy = 'Give it the rule action = "json" in place of "keep".'
         raise RefusedError(
             f"column {dotted(place)!r} is {node}, which {self._target.name} cannot hold exactly",
-            'Give it the rule action = "json" in place of "keep".'
-            if kept_by_rule
-            else "Drop the column with a rule, or choose another target.",
+            remedy,
         )
 
     def _mode(self, node: Node, rule: ColumnRule, source_place: Place) -> Mode:
@@ -297,10 +326,15 @@ class _Resolver:
             return "flatten"
         if rule.action == "keep" or node.annotation:
             return "keep"
-        nested_keys = node.kind == "map" and node.key.kind != "leaf"
-        depth = len(source_place) - bool(self._table)
-        too_deep = depth > self._settings.max_depth
-        return "json" if rule.action == "json" or nested_keys or too_deep else "flatten"
+        has_nested_keys = node.kind == "map" and node.key.kind != "leaf"
+        depth = len(source_place) - len(self._source_place)
+        if rule.action == "json" or has_nested_keys or depth > self._settings.max_depth:
+            return "json"
+        return "flatten"
+
+
+def _or_default(value: _T | None, default: _T) -> _T:
+    return default if value is None else value
 
 
 def _misapplied(place: Place, reason: str) -> RefusedError:
@@ -308,6 +342,7 @@ def _misapplied(place: Place, reason: str) -> RefusedError:
 
 
 def _width(node: Node) -> int:
+    """The fewest columns that one value of the node becomes."""
     if node.key_field:
         return _width(node.children[0]) + 1
     if node.kind == "struct":
@@ -315,10 +350,34 @@ def _width(node: Node) -> int:
     return _width(node.item) if node.kind in ("list", "map") else 1
 
 
+def _parsed(column: Node, source_place: Place) -> Node:
+    """A string column under parse_json: in each row an object, or else the text as it was."""
+    if column.scalar.kind not in types.TEXT_KINDS:
+        raise _misapplied(source_place, f"is {column}, and parse_json takes a string")
+    text = Node("text", scalar=column.scalar)
+    return replace(column, kind="union", children=(_json_object(JSON_TEXT_DEPTH), text))
+
+
+def _rule_inside_json(rule: ColumnRule) -> ColumnRule:
+    """What of a parse_json rule holds for the objects nested in the text too."""
+    return ColumnRule(
+        max_keys=rule.max_keys,
+        rename_keys=rule.rename_keys,
+        min_density=rule.min_density,
+        merge_numbers=rule.merge_numbers,
+    )
+
+
 def _json_object(depth: int) -> Node:
     """What a JSON object parses to. Arrays, and objects nested deeper, stay JSON text."""
-    kinds = {"string": types.STRING, "int": types.INT64, "float": types.FLOAT64}
-    kinds |= {"bool": types.BOOL, "json": types.STRING}
-    choices = [Node(name, scalar=scalar) for name, scalar in kinds.items()]
-    value = Node("value", "union", (*choices, *([_json_object(depth - 1)] if depth > 1 else [])))
-    return Node("object", "map", (Node("key", scalar=types.STRING, required=True), value))
+    json_types = [
+        Node("string", scalar=types.STRING),
+        Node("int", scalar=types.INT64),
+        Node("float", scalar=types.FLOAT64),
+        Node("bool", scalar=types.BOOL),
+        Node("json", scalar=types.STRING),
+    ]
+    if depth > 1:
+        json_types.append(_json_object(depth - 1))
+    key = Node("key", scalar=types.STRING, required=True)
+    return Node("object", "map", (key, Node("value", "union", tuple(json_types))))

@@ -144,7 +144,7 @@ def _sampled(source: SourceSchema, rows: int, capacity: Capacity) -> list[Unit]:
 def seen_once(keys_seen: KeyCounts, seen: Survey) -> int:
     """The number of keys that only one row had. About as many are new in each further sample."""
     keys = [path for path in keys_seen.paths or () if isinstance(path[-1], str)]
-    return sum(seen.tallies[path].seen == 1 for path in keys if path in seen.tallies)
+    return sum(seen.path_counts[path].seen == 1 for path in keys if path in seen.path_counts)
 
 
 def _rows_to_overflow(surveyed: Surveyed, total_rows: int) -> int:

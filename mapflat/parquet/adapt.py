@@ -22,10 +22,6 @@ class NeedsNanosecondsError(Exception):
     """An INT96 column has digits that microseconds would drop. Its argument is the place."""
 
 
-class _InexactError(Exception):
-    """A double would round an integer. Its argument is that integer."""
-
-
 def can_adapt(stored: Scalar, target: Scalar) -> bool:
     """Whether `target` is a type for values of `stored`, though some may prove not to fit."""
     if stored == target or (stored.kind in ("int", "uint") and target == types.FLOAT64):
@@ -38,6 +34,7 @@ def can_adapt(stored: Scalar, target: Scalar) -> bool:
 
 
 def adapt(leaf: Vector, stored: Scalar, target: Scalar, calendar: Calendar, place: Place) -> Vector:
+    """The leaf's values in the type `target`. Refused if one of them would change."""
     try:
         if stored.kind == "date":
             days = julian.rebase_days(leaf.data, calendar)
@@ -45,13 +42,7 @@ def adapt(leaf: Vector, stored: Scalar, target: Scalar, calendar: Calendar, plac
             return vec.fixed(_scaled(days, ticks_per_day), leaf.valid)
         if stored.unit:
             return vec.fixed(_ticks(leaf, stored, target, calendar, place), leaf.valid)
-        return leaf if stored == target else _widened(leaf, stored, target)
-    except _InexactError as error:
-        raise RefusedError(
-            f"column {dotted(place)!r} holds floats in other parts, and here the integer "
-            f"{error.args[0]}, which a double would round",
-            'Give the column the rule cast = "string", or cast = "int64" if its floats are whole.',
-        ) from None
+        return leaf if stored == target else _widened(leaf, stored, target, place)
     except OverflowError:
         raise RefusedError(
             f"column {dotted(place)!r} has a value that {target} cannot hold, "
@@ -65,7 +56,7 @@ def adapt(leaf: Vector, stored: Scalar, target: Scalar, calendar: Calendar, plac
         ) from None
 
 
-def _widened(leaf: Vector, stored: Scalar, target: Scalar) -> Vector:
+def _widened(leaf: Vector, stored: Scalar, target: Scalar, place: Place) -> Vector:
     if target.physical == Physical.BYTE_ARRAY:
         if leaf.pool is not None:
             return leaf
@@ -76,16 +67,20 @@ def _widened(leaf: Vector, stored: Scalar, target: Scalar) -> Vector:
     numbers = as_numbers(leaf.data, stored)
     widened = numbers.astype(vec.dtype_of(target))
     if target.kind == "float" and stored.kind != "float" and stored.bits == 64:
-        _require_exact(numbers, widened)
+        _require_exact(numbers, widened, place)
     return vec.fixed(widened, leaf.valid)
 
 
-def _require_exact(integers: Array, doubles: Array) -> None:
+def _require_exact(integers: Array, doubles: Array, place: Place) -> None:
     # The largest integers round up to a power of two that their own type lacks.
     in_range = doubles < float(np.iinfo(integers.dtype).max)
     exact = in_range & (np.where(in_range, doubles, 0).astype(integers.dtype) == integers)
     if not exact.all():
-        raise _InexactError(int(integers[exact.argmin()]))
+        raise RefusedError(
+            f"column {dotted(place)!r} holds floats in other parts, and here the integer "
+            f"{int(integers[exact.argmin()])}, which a double would round",
+            'Give the column the rule cast = "string", or cast = "int64" if its floats are whole.',
+        )
 
 
 def as_numbers(data: Array, scalar: Scalar) -> Array:
@@ -96,11 +91,16 @@ def as_numbers(data: Array, scalar: Scalar) -> Array:
 
 
 def _ticks(leaf: Vector, stored: Scalar, target: Scalar, calendar: Calendar, place: Place) -> Array:
-    int96 = stored.physical == Physical.INT96
-    ticks, nanos = _split_int96(leaf) if int96 else (leaf.data, None)
-    if stored.kind == "timestamp" and stored.utc and stored.unit != "ns" and calendar != Calendar():
+    """Times or timestamps in the target's unit and in the proleptic Gregorian calendar."""
+    is_int96 = stored.physical == Physical.INT96
+    ticks = leaf.data
+    nanos = None
+    if is_int96:
+        ticks, nanos = _split_int96(leaf)
+    is_rebasable = stored.kind == "timestamp" and stored.utc and stored.unit != "ns"
+    if is_rebasable and calendar != Calendar():
         factor = 10**6 // TICKS_PER_SECOND[stored.unit]
-        ticks = julian.rebase_micros(_scaled(ticks, factor), calendar, int96=int96) // factor
+        ticks = julian.rebase_micros(_scaled(ticks, factor), calendar, int96=is_int96) // factor
     factor = TICKS_PER_SECOND[target.unit] // TICKS_PER_SECOND[stored.unit]
     if nanos is not None and nanos.any():
         if target.unit != "ns":
@@ -110,6 +110,7 @@ def _ticks(leaf: Vector, stored: Scalar, target: Scalar, calendar: Calendar, pla
 
 
 def _scaled(ticks: Array, factor: int, fraction: Array | int = 0) -> Array:
+    """`ticks * factor + fraction`. Raises OverflowError where that passes 64 bits."""
     if factor == 1:
         return ticks
     scaled = ticks.astype(np.int64) * factor + fraction

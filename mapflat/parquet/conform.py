@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+from msgspec import Struct
 from msgspec.structs import replace
 
 from mapflat.errors import RefusedError, damaged
@@ -22,7 +22,7 @@ from mapflat.parquet.unify import own_type
 from mapflat.parquet.vector import Mask, Vector
 from mapflat.parquet.wire import Physical
 
-# So few are cheaper as codes, which every later step can use as they are.
+# Fewer strings than this are cheaper as codes, which every later step can use as they are.
 _WORTH_CODING = 2048
 
 # Turns values of a part's own type into those of a field that a rule casts, at a place.
@@ -30,6 +30,7 @@ Cast = Callable[[Vector, Node, Node, Place], Vector]
 
 
 def validity(array: pa.Array) -> Mask | None:
+    """Where the array is not null, or None if that is everywhere."""
     if not array.null_count:
         return None
     leaf = array.indices if isinstance(array, pa.DictionaryArray) else array
@@ -48,13 +49,15 @@ def raw_leaf(array: pa.Array, scalar: Scalar) -> Vector:
     """A leaf's values as stored, with arbitrary ones in the place of nulls."""
     if isinstance(array, pa.DictionaryArray):
         pool = _strings(array.dictionary) if len(array.dictionary) else vec.EMPTY_POOL
-        return Vector(len(array), None, vec.numbers(array.indices, np.int32), (), pool, True)
+        codes = vec.numbers(array.indices, np.int32)
+        return Vector(len(array), None, codes, pool=pool, distinct=True)
     if scalar.physical == Physical.BYTE_ARRAY:
         return vec.pooled(_strings(array) if len(array) else vec.EMPTY_POOL[:0])
     return vec.fixed(vec.numbers(array, vec.dtype_of(scalar)))
 
 
 def _zeroed(leaf: Vector, valid: Mask) -> Vector:
+    """The leaf with nulls where it is not `valid`, and zeros under them."""
     data = leaf.data
     if data.dtype.kind == "V":
         data = data.copy()
@@ -82,17 +85,19 @@ def conform(
 def has_value(array: pa.Array, stored: Node, place: Place, above: Mask | None = None) -> bool:
     """Whether `array`, which a part holds as `stored`, has anything but nulls at `place` in it."""
     array, valid = _unwrapped(array, above)
-    if not len(array) or (valid is not None and not valid.any()):
+    if _is_all_null(array, valid):
         return False
     if not place:
         return True
+    name = place[0]
+    below = place[1:]
     if stored.kind != "struct":
         array = array.flatten()
         valid = None
     if stored.kind == "list":
-        return has_value(array, stored.item, place[1:])
-    number = [field.name for field in stored.children].index(place[0])
-    return has_value(array.field(number), stored.children[number], place[1:], valid)
+        return has_value(array, stored.item, below)
+    number = [field.name for field in stored.children].index(name)
+    return has_value(array.field(number), stored.children[number], below, valid)
 
 
 def _unwrapped(array: pa.Array, above: Mask | None) -> tuple[pa.Array, Mask | None]:
@@ -108,7 +113,12 @@ def _has_nulls(valid: Mask | None) -> bool:
     return valid is not None and not valid.all()
 
 
+def _is_all_null(array: pa.Array, valid: Mask | None) -> bool:
+    return not len(array) or (valid is not None and not valid.any())
+
+
 def _fits(stored: Node, node: Node) -> bool:
+    """Whether values that a part holds as `stored` can become values of `node`."""
     if stored.kind == node.kind == "leaf":
         return stored.scalar.kind != "null" and can_adapt(stored.scalar, node.scalar)
     if {stored.kind, node.kind} == {"list", "map"}:
@@ -116,8 +126,7 @@ def _fits(stored: Node, node: Node) -> bool:
     return stored.kind == node.kind and stored.annotation == node.annotation
 
 
-@dataclass(frozen=True)
-class _Conformer:
+class _Conformer(Struct, frozen=True):
     calendar: Calendar
     cast: Cast | None
 
@@ -130,7 +139,7 @@ class _Conformer:
             return self._cast(array, stored, node, place, valid)
         if not _fits(stored, node):
             # The unified type leaves out a part's own only where the part has no value.
-            if len(array) and (valid is None or valid.any()):
+            if not _is_all_null(array, valid):
                 raise _unexpected_values(stored, node, place)
             return vec.nulls(node, len(array))
         if stored.kind == "leaf":
@@ -144,21 +153,22 @@ class _Conformer:
         self, array: pa.Array, stored: Node, node: Node, place: Place, valid: Mask | None
     ) -> Vector:
         assert self.cast
-        own = own_type(stored)
+        uncast = own_type(stored)
         try:
-            values = self.values(array, stored, own, place, valid)
+            values = self.values(array, stored, uncast, place, valid)
         except NeedsNanosecondsError:
             raise RefusedError(
                 f"column {dotted(place)!r} has INT96 nanoseconds, which a cast would drop",
                 "Rewrite the part with INT64 timestamps.",
             ) from None
-        return self.cast(values, own, node, place)
+        return self.cast(values, uncast, node, place)
 
     def _leaf(
         self, array: pa.Array, stored: Node, node: Node, place: Place, valid: Mask | None
     ) -> Vector:
         leaf = raw_leaf(array, stored.scalar)
-        leaf = leaf if valid is None else _zeroed(leaf, valid)
+        if valid is not None:
+            leaf = _zeroed(leaf, valid)
         # pyarrow hands dictionary codes over unchecked.
         if leaf.distinct and leaf.data.view(np.uint32).max(initial=0) >= len(leaf.pool or ()):
             raise damaged(f"column {dotted(place)!r} refers to a value that its dictionary lacks")
@@ -179,7 +189,7 @@ class _Conformer:
         if node.kind == "map":
             keys, values = self._entries(items, stored, node, place)
             children = (coded_keys(keys, offsets), values)
-        elif stored.kind == "map":
+        elif stored.kind == "map":  # and the unified type is a list of key and value
             fields = self._fields(items, stored, node.item, (*place, "element"), None)
             children = (Vector(len(items), None, vec.NOTHING, fields),)
         else:
@@ -212,16 +222,17 @@ class _Conformer:
         self, array: pa.StructArray, stored: Node, node: Node, place: Place, valid: Mask | None
     ) -> tuple[Vector, ...]:
         # The array is one short where a map has no value field.
-        numbers = {f.name: n for n, f in enumerate(stored.children[: array.type.num_fields])}
+        decoded = stored.children[: array.type.num_fields]
+        numbers = {field.name: number for number, field in enumerate(decoded)}
         matched = counterparts(stored, node)
         fields = []
         for child in node.children:
-            own = matched.get(child.name)
-            if own is None or own.name not in numbers:
+            source = matched.get(child.name)
+            if source is None or source.name not in numbers:
                 fields.append(vec.nulls(child, len(array)))
                 continue
-            below = (*place, child.name)
-            fields.append(self.values(array.field(numbers[own.name]), own, child, below, valid))
+            values = array.field(numbers[source.name])
+            fields.append(self.values(values, source, child, (*place, child.name), valid))
         return tuple(fields)
 
 

@@ -11,7 +11,8 @@ from mapflat.parquet.vector import Array, Vector
 
 
 def _big_endian(leaf: Vector, scalar: Scalar) -> Array:
-    if leaf.pool is not None:
+    """A row of bytes for each integer or decimal, in two's complement."""
+    if leaf.pool is not None:  # of varying length, so each is aligned right and its sign extended
         offsets, content = vec.string_parts(leaf.pool)
         lengths = np.diff(offsets)
         width = int(lengths.max(initial=1))
@@ -22,19 +23,25 @@ def _big_endian(leaf: Vector, scalar: Scalar) -> Array:
         return rows.take(leaf.data, axis=0)
     data = leaf.data if leaf.data.dtype.kind == "V" else leaf.data.byteswap()
     rows = np.ascontiguousarray(data).view(np.uint8).reshape(-1, data.itemsize)
-    return np.pad(rows, ((0, 0), (1, 0))) if scalar.kind == "uint" else rows
+    if scalar.kind == "uint":  # a leading zero, or the top bit would be read as a sign
+        return np.pad(rows, ((0, 0), (1, 0)))
+    return rows
 
 
 def _resized(rows: Array, width: int) -> Array:
+    """The same numbers in `width` bytes each. Raises OverflowError if one needs more."""
     extra = rows.shape[1] - width
     kept = rows[:, max(extra, 0) :]
     sign = (kept[:, :1].view(np.int8) >> 7).view(np.uint8)
     if extra > 0 and (rows[:, :extra] != sign).any():
         raise OverflowError
-    return np.hstack([np.repeat(sign, -extra, axis=1), kept]) if extra < 0 else kept
+    if extra < 0:
+        return np.hstack([np.repeat(sign, -extra, axis=1), kept])
+    return kept
 
 
 def _stored(rows: Array, scalar: Scalar) -> Array:
+    """Rows of big-endian bytes as the values that a vector of this type holds."""
     dtype = vec.dtype_of(scalar)
     data = np.ascontiguousarray(_resized(rows, dtype.itemsize)).view(dtype).ravel()
     return data if dtype.kind == "V" else data.byteswap()
@@ -48,17 +55,17 @@ def arrow_type(scalar: Scalar) -> pa.DataType:
 
 def to_arrow(leaf: Vector, scalar: Scalar) -> pa.Array:
     kind = arrow_type(scalar)
-    little = np.ascontiguousarray(_resized(_big_endian(leaf, scalar), kind.byte_width)[:, ::-1])
-    return pa.Array.from_buffers(kind, leaf.length, [None, pa.py_buffer(little)])
+    rows = _resized(_big_endian(leaf, scalar), kind.byte_width)
+    little_endian = np.ascontiguousarray(rows[:, ::-1])
+    return pa.Array.from_buffers(kind, leaf.length, [None, pa.py_buffer(little_endian)])
 
 
 def from_arrow(array: pa.Array, scalar: Scalar) -> Array:
     """Decimals, or their text, as `scalar` stores them. Arrow raises rather than round."""
     array = array.cast(arrow_type(scalar))
     width = array.type.byte_width
-    return _stored(
-        vec.numbers(array, f"V{width}").view(np.uint8).reshape(-1, width)[:, ::-1], scalar
-    )
+    little_endian = vec.numbers(array, f"V{width}").view(np.uint8).reshape(-1, width)
+    return _stored(little_endian[:, ::-1], scalar)
 
 
 def convert(leaf: Vector, source: Scalar, target: Scalar) -> Array:

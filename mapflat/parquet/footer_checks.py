@@ -12,7 +12,7 @@ from mapflat.errors import damaged
 from mapflat.parquet import wire
 from mapflat.parquet.footer import FileSchema, Footer
 from mapflat.parquet.reader import check_thrift
-from mapflat.parquet.schema import Place, Stored, dotted
+from mapflat.parquet.schema import Place, Stored
 
 # A second parse of a footer this small costs little beside the rest of the work on its part.
 _SMALL_FOOTER = 4 << 10
@@ -47,7 +47,8 @@ def _check_row_groups(outline: wire.FileOutline, footer: Footer, file_size: int)
         starts += _checked_starts(group, footer.schema)
     if len(set(starts)) < len(starts):
         raise damaged("two column chunks begin at the same byte")
-    if starts and (min(starts) < wire.FIRST_CHUNK or max(starts) >= file_size - footer.size):
+    footer_start = file_size - footer.size
+    if starts and (min(starts) < wire.FIRST_CHUNK or max(starts) >= footer_start):
         raise damaged("a column chunk lies outside the file")
 
 
@@ -65,7 +66,8 @@ def _checked_starts(group: wire.GroupOutline, schema: FileSchema) -> list[int]:
         chunk = column.meta
         if chunk is None or chunk.type != physical:
             raise damaged("a row group does not match the schema")
-        if chunk.num_values != rows and (chunk.num_values < rows or not repeats):
+        # Even a null or an empty list counts as one value.
+        if chunk.num_values < rows or (chunk.num_values > rows and not repeats):
             raise damaged(f"a row group of {rows:,} rows has a column of {chunk.num_values:,}")
         if chunk.codec < 0 or chunk.size < 0 or chunk.uncompressed_size < 0:
             raise damaged("a column chunk lacks its codec or its size")
@@ -79,20 +81,21 @@ def _check_names(footer: Footer) -> None:
     chunks = groups[0].chunks if groups else []
     for chunk, place in zip(chunks, _places(footer.schema.stored), strict=False):
         # Some writers split a name at its dots, or capitalize it, or leave the path empty.
-        path = dotted(tuple(chunk.path)).casefold() + "."
-        if chunk.path and place and not path.startswith(dotted(place).casefold() + "."):
-            raise damaged(
-                f"its schema has {dotted(place)!r} where its row groups have "
-                f"{dotted(tuple(chunk.path))!r}"
-            )
+        if not chunk.path or not place:
+            continue
+        in_schema = ".".join(place)
+        in_chunk = ".".join(chunk.path)
+        if not f"{in_chunk}.".casefold().startswith(f"{in_schema}.".casefold()):
+            raise damaged(f"its schema has {in_schema!r} where its row groups have {in_chunk!r}")
 
 
 def _check_map_keys(group: Stored) -> None:
-    """A key that is marked as repeated would decode, but as empty lists."""
+    """Refuse a map whose key is marked as repeated. It would decode, but as empty lists."""
     if group.container == "map" and group.children[0].children[0].repeated:
         raise damaged(f"the map {group.element.name!r} has a repeated key")
     for child in group.children:
-        _check_map_keys(child)
+        if child.children:
+            _check_map_keys(child)
 
 
 def _places(group: Stored, place: Place = ()) -> Iterator[Place]:

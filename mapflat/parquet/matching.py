@@ -15,15 +15,18 @@ def counterparts(stored: Node, node: Node) -> dict[str, Node]:
     A field's other spellings go before another field's own name. That is how they were read
     before a later part, which had both, made a second field of one of them.
     """
-    own = {child.name: child for child in stored.children}
+    unmatched = {child.name: child for child in stored.children}
     matched = {}
     for child in node.children:
-        if child.spellings and child.name not in own:
+        if child.spellings and child.name not in unmatched:
             for spelling in child.spellings:
-                if spelling in own:
-                    matched[child.name] = own.pop(spelling)
+                if spelling in unmatched:
+                    matched[child.name] = unmatched.pop(spelling)
                     break
-    return matched | {child.name: own[child.name] for child in node.children if child.name in own}
+    for child in node.children:
+        if child.name in unmatched:
+            matched[child.name] = unmatched[child.name]
+    return matched
 
 
 def is_entry_list(node: Node) -> bool:
@@ -43,12 +46,12 @@ def as_list(map_node: Node) -> Node:
 
 
 def pairs(
-    stored: Node, node: Node, own: Place = (), place: Place = ()
+    stored: Node, node: Node, stored_place: Place = (), place: Place = ()
 ) -> Iterator[tuple[Place, Node, Place, Node]]:
-    """The fields below `stored` and `node` that go together, each after its own place."""
+    """Each field below `stored` with the one below `node` that it feeds, and the places of both."""
     if node.kind == "map" and is_entry_list(stored):
         stored = as_map(stored)
-        own = (*own, "element")
+        stored_place = (*stored_place, "element")
     elif stored.kind == "map" and is_entry_list(node):
         node = as_map(node)
         place = (*place, "element")
@@ -57,8 +60,8 @@ def pairs(
     matched = counterparts(stored, node)
     for child in node.children:
         if field := matched.get(child.name):
-            own_below = (*own, field.name)
+            stored_below = (*stored_place, field.name)
             below = (*place, child.name)
-            yield own_below, field, below, child
+            yield stored_below, field, below, child
             if field.children:
-                yield from pairs(field, child, own_below, below)
+                yield from pairs(field, child, stored_below, below)

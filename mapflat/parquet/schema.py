@@ -16,10 +16,13 @@ from mapflat.parquet.types import Scalar
 Place = tuple[str, ...]
 
 MAX_GROUP_DEPTH = 256
-_MAP, _MAP_KEY_VALUE, _LIST = 1, 2, 3
+# The numbers of the converted types that annotate groups.
+_MAP = 1
+_MAP_KEY_VALUE = 2
+_LIST = 3
 
 
-class Node(Struct, frozen=True, omit_defaults=True):
+class Node(Struct, frozen=True, omit_defaults=True, gc=False, cache_hash=True):
     """A field. A union, which holds one of its children in each row, comes from parsed JSON."""
 
     name: str
@@ -55,7 +58,8 @@ class Node(Struct, frozen=True, omit_defaults=True):
     def walk(self, place: Place = ()) -> Iterator[tuple[Place, Node]]:
         """Every node below this one, parents first."""
         for child in self.children:
-            yield (below := (*place, child.name)), child
+            below = (*place, child.name)
+            yield below, child
             if child.children:
                 yield from child.walk(below)
 
@@ -68,7 +72,8 @@ class Node(Struct, frozen=True, omit_defaults=True):
             return str(self.entry_list)
         if self.kind in ("list", "map"):
             return f"{self.kind}<{', '.join(map(str, self.children))}>"
-        return f"{self.kind}<{', '.join(f'{child.name}: {child}' for child in self.children)}>"
+        fields = ", ".join(f"{child.name}: {child}" for child in self.children)
+        return f"{self.kind}<{fields}>"
 
 
 # For operations on a vector that need to know only that it is a leaf.
@@ -87,7 +92,7 @@ def dotted(place: Place) -> str:
     return ".".join(place)
 
 
-class Stored(Struct, frozen=True):
+class Stored(Struct, frozen=True, gc=False):
     """A schema element with its children, exactly as the footer has it."""
 
     element: wire.SchemaElement
@@ -102,18 +107,17 @@ class Stored(Struct, frozen=True):
         return self.element.repetition == wire.REPEATED
 
     @property
-    def container(self) -> Literal["list", "map", ""]:
+    def container(self) -> Literal["list", "map"] | None:
         """What the group is annotated as, provided that it has the shape for it."""
         if len(self.children) != 1 or not self.children[0].repeated:
-            return ""
-        logical, converted = (
-            self.element.logical or wire.NO_LOGICAL_TYPE,
-            self.element.converted_type,
-        )
+            return None
+        logical = self.element.logical or wire.NO_LOGICAL_TYPE
+        converted = self.element.converted_type
         if logical.list or converted == _LIST:
             return "list"
         is_map = logical.map or converted in (_MAP, _MAP_KEY_VALUE)
-        return "map" if is_map and len(self.children[0].children) in (1, 2) else ""
+        has_key_and_at_most_a_value = len(self.children[0].children) in (1, 2)
+        return "map" if is_map and has_key_and_at_most_a_value else None
 
     @property
     def wraps_element(self) -> bool:
@@ -141,12 +145,14 @@ def stored_tree(elements: list[wire.SchemaElement]) -> Stored:
                 f"the schema nests more than {MAX_GROUP_DEPTH} groups deep",
                 "Rewrite the file with less nesting.",
             )
-        if (element := next(remaining, None)) is None:
+        element = next(remaining, None)
+        if element is None:
             raise damaged("its schema ends early")
         if not element.num_children:
             return Stored(element, ())
         children = [take(depth + 1) for _ in range(element.num_children)]
-        return Stored(element, tuple(c for c in children if c.children or c.is_leaf))
+        with_leaves = [child for child in children if child.children or child.is_leaf]
+        return Stored(element, tuple(with_leaves))
 
     root = take(0)
     if next(remaining, None) is not None:
@@ -155,6 +161,7 @@ def stored_tree(elements: list[wire.SchemaElement]) -> Stored:
 
 
 def logical_tree(root: Stored) -> Node:
+    """The schema with each list and map as one node, whichever encoding the footer has for it."""
     return Node("", "struct", _fields(root), required=True)
 
 
@@ -163,7 +170,7 @@ def _fields(group: Stored) -> tuple[Node, ...]:
     if len(set(names)) < len(names):
         twice = next(name for name in names if names.count(name) > 1)
         raise RefusedError(f"two fields are named {twice!r}", "Rewrite the file with one renamed.")
-    return tuple(_field(child, child.element.name) for child in group.children)
+    return tuple(map(_field, group.children, names))
 
 
 def _field(stored: Stored, name: str) -> Node:
@@ -179,32 +186,58 @@ def _value(stored: Stored, name: str) -> Node:
     required = element.repetition != wire.OPTIONAL
     if stored.is_leaf:
         return Node(name, "leaf", (), types.scalar_of(element), required, element.field_id)
-    node = Node(name, required=required, field_id=element.field_id)
-    if not stored.container:
-        return replace(node, kind="struct", children=_fields(stored), annotation=element.opaque)
+    container = stored.container
+    if container is None:
+        fields = _fields(stored)
+        return Node(
+            name,
+            "struct",
+            fields,
+            required=required,
+            field_id=element.field_id,
+            annotation=element.opaque,
+        )
     middle = stored.children[0]
-    if stored.container == "map":
-        key, *value = middle.children
-        item = _field(value[0], "value") if value else Node("value")
-        return replace(node, kind="map", children=(_field(key, "key"), item))
-    item = _value(middle.children[0] if stored.wraps_element else middle, "element")
-    return replace(node, kind="list", children=(item,))
+    children: tuple[Node, ...]
+    if container == "map":
+        key, *values = middle.children
+        value = _field(values[0], "value") if values else Node("value")
+        children = (_field(key, "key"), value)
+    else:
+        item = middle.children[0] if stored.wraps_element else middle
+        children = (_value(item, "element"),)
+    return Node(name, container, children, required=required, field_id=element.field_id)
 
 
 def elements_of(node: Node) -> list[wire.SchemaElement]:
     """A field in the standard three-level encoding, depth first."""
     if node.kind == "leaf":
-        head, below = types.element_of(node.scalar), []
+        elements = [types.element_of(node.scalar)]
     else:
-        head = wire.SchemaElement(num_children=len(node.children), opaque=node.annotation)
-        below = [element for child in node.children for element in elements_of(child)]
-    if node.kind in ("list", "map"):
-        is_map = node.kind == "map"
-        middle = "key_value" if is_map else "list"
-        below.insert(0, wire.SchemaElement(None, None, wire.REPEATED, middle, head.num_children))
-        head.num_children, head.converted_type = 1, _MAP if is_map else _LIST
-        head.logical = wire.LogicalType()
-        setattr(head.logical, node.kind, wire.Empty())
-    head.name, head.field_id = node.name, node.field_id
+        elements = _groups_of(node)
+        for child in node.children:
+            elements += elements_of(child)
+    head = elements[0]
+    head.name = node.name
+    head.field_id = node.field_id
     head.repetition = wire.REQUIRED if node.required else wire.OPTIONAL
-    return [head, *below]
+    return elements
+
+
+def _groups_of(node: Node) -> list[wire.SchemaElement]:
+    """The elements above a container's children: a struct's one, or a list's or map's two."""
+    inner = wire.SchemaElement(num_children=len(node.children))
+    if node.kind not in ("list", "map"):
+        inner.opaque = node.annotation
+        return [inner]
+    inner.repetition = wire.REPEATED
+    outer = wire.SchemaElement(num_children=1, opaque=node.annotation)
+    if node.kind == "map":
+        inner.name = "key_value"
+        outer.converted_type = _MAP
+        outer.logical = wire.LogicalType(map=wire.Empty())
+    else:
+        inner.name = "list"
+        outer.converted_type = _LIST
+        outer.logical = wire.LogicalType(list=wire.Empty())
+    return [outer, inner]

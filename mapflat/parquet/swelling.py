@@ -7,16 +7,19 @@ import numpy as np
 from mapflat.parquet import vector as vec
 from mapflat.parquet.vector import Vector
 
-# Text is held in blocks, joined, and in pages.
+# JSON text is in memory three times: in blocks, joined, and in pages.
 _COPIES = 3
 
 
 class SwellingError(Exception):
-    """Rows proved too large for their unit of work, which has to be cut by their true sizes."""
+    """Rows proved too large for their unit, so the units must be planned by decoded sizes."""
 
 
-def require_room_to_spell(values: Vector, memory: int) -> None:
-    """Text such as JSON repeats a dictionary's string for each of its codes."""
+def require_memory_for_json(values: Vector, memory: int) -> None:
+    """Raise SwellingError if the values would not fit in `memory` as JSON text.
+
+    Text repeats a dictionary's string for each of its codes.
+    """
     if _COPIES * _spelled_size(values) > memory:
         raise SwellingError
 

@@ -20,9 +20,14 @@ Unit = Literal["", "ms", "us", "ns"]
 TICKS_PER_SECOND = {"ms": 10**3, "us": 10**6, "ns": 10**9}
 TEXT_KINDS = ("string", "enum", "json")
 MAX_ARROW_PRECISION = 76
+# Spark and DuckDB read no wider decimal exactly.
+_MAX_PORTABLE_PRECISION = 38
+_MAX_STATED_PRECISION = 1000
+# By the number of their field in `LogicalType`.
+_ANNOTATION_NAMES = {16: "variant", 17: "geometry", 18: "geography"}
 
 
-class Scalar(Struct, frozen=True, omit_defaults=True):
+class Scalar(Struct, frozen=True, omit_defaults=True, gc=False, cache_hash=True):
     """A leaf's logical type and how it is stored."""
 
     kind: Kind
@@ -44,14 +49,16 @@ class Scalar(Struct, frozen=True, omit_defaults=True):
             return f"{self.kind}({self.unit}{', UTC' if self.utc else ''})"
         if self.kind == "other":
             return annotation_name(self.annotation)
-        return f"binary({self.length})" if self.kind == "binary" and self.length else self.kind
+        if self.kind == "binary" and self.length:
+            return f"binary({self.length})"
+        return self.kind
 
 
 def annotation_name(annotation: bytes) -> str:
     decoder = wire.Decoder(annotation)
     decoder.readStructBegin()
-    number = decoder.readFieldBegin()[2]
-    return {16: "variant", 17: "geometry", 18: "geography"}.get(number, f"annotation {number}")
+    _name, _type, number = decoder.readFieldBegin()
+    return _ANNOTATION_NAMES.get(number, f"annotation {number}")
 
 
 def integer(bits: int, *, signed: bool = True) -> Scalar:
@@ -65,7 +72,9 @@ def decimal(precision: int, scale: int) -> Scalar:
         physical = Physical.INT32 if precision <= 9 else Physical.INT64
         return Scalar("decimal", physical, precision=precision, scale=scale)
     length = (10**precision - 1).bit_length() // 8 + 1
-    return Scalar("decimal", Physical.FIXED_LEN_BYTE_ARRAY, length, 0, precision, scale)
+    return Scalar(
+        "decimal", Physical.FIXED_LEN_BYTE_ARRAY, length, precision=precision, scale=scale
+    )
 
 
 NULL = Scalar("null", Physical.INT32)
@@ -76,6 +85,7 @@ FLOAT32 = Scalar("float", Physical.FLOAT, bits=32)
 FLOAT64 = Scalar("float", Physical.DOUBLE, bits=64)
 STRING = Scalar("string", Physical.BYTE_ARRAY)
 JSON = Scalar("json", Physical.BYTE_ARRAY)
+BINARY = Scalar("binary", Physical.BYTE_ARRAY)
 
 _PHYSICAL = {physical.value: physical for physical in Physical}
 _UNANNOTATED = {
@@ -85,9 +95,10 @@ _UNANNOTATED = {
     Physical.INT96: Scalar("timestamp", Physical.INT96, 12, unit="us", utc=True),
     Physical.FLOAT: FLOAT32,
     Physical.DOUBLE: FLOAT64,
+    Physical.BYTE_ARRAY: BINARY,
 }
 # Types by the number of the `converted_type` that older writers and readers know them by.
-_CONVERTED = {
+_CONVERTED: dict[int | None, Scalar] = {
     0: STRING,
     4: Scalar("enum", Physical.BYTE_ARRAY),
     6: Scalar("date", Physical.INT32),
@@ -95,8 +106,14 @@ _CONVERTED = {
     8: Scalar("time", Physical.INT64, unit="us", utc=True),
     9: Scalar("timestamp", Physical.INT64, unit="ms", utc=True),
     10: Scalar("timestamp", Physical.INT64, unit="us", utc=True),
-    **{11 + n: integer(8 << n, signed=False) for n in range(4)},
-    **{15 + n: integer(8 << n) for n in range(4)},
+    11: integer(8, signed=False),
+    12: integer(16, signed=False),
+    13: integer(32, signed=False),
+    14: integer(64, signed=False),
+    15: integer(8),
+    16: integer(16),
+    17: integer(32),
+    18: integer(64),
     19: JSON,
     20: Scalar("bson", Physical.BYTE_ARRAY),
     21: Scalar("interval", Physical.FIXED_LEN_BYTE_ARRAY, 12),
@@ -106,7 +123,11 @@ _CONVERTED_DECIMAL = 5
 _CONVERTED_NULL = 24  # only early parquet-cpp wrote it
 # Types by the field of `LogicalType` that stands for them and takes no parameters.
 _BARE: dict[str, Scalar] = {
-    **{str(s.kind): s for s in _CONVERTED.values() if s.kind in (*TEXT_KINDS, "bson", "date")},
+    "string": STRING,
+    "enum": Scalar("enum", Physical.BYTE_ARRAY),
+    "date": Scalar("date", Physical.INT32),
+    "json": JSON,
+    "bson": Scalar("bson", Physical.BYTE_ARRAY),
     "uuid": Scalar("uuid", Physical.FIXED_LEN_BYTE_ARRAY, 16),
     "float16": Scalar("float", Physical.FIXED_LEN_BYTE_ARRAY, 2, bits=16),
 }
@@ -125,13 +146,13 @@ def scalar_of(element: wire.SchemaElement) -> Scalar:
         return Scalar("null", physical, plain.length)
     if logical.decimal or element.converted_type == _CONVERTED_DECIMAL:
         digits = logical.decimal or wire.Decimal(element.scale or 0, element.precision or 0)
-        if plain.kind not in ("int", "binary") or not 0 <= digits.scale <= digits.precision <= 1000:
+        has_sound_digits = 0 <= digits.scale <= digits.precision <= _MAX_STATED_PRECISION
+        if plain.kind not in ("int", "binary") or not has_sound_digits:
             raise damaged(f"column {element.name!r} is not a valid decimal")
-        return Scalar("decimal", physical, length, 0, digits.precision, digits.scale)
-    declared = _declared(logical) or _CONVERTED.get(
-        -1 if element.converted_type is None else element.converted_type, plain
-    )
-    if (declared.physical, declared.length) != (physical, plain.length):
+        return Scalar("decimal", physical, length, precision=digits.precision, scale=digits.scale)
+    declared = _declared(logical) if element.logical else None
+    declared = declared or _CONVERTED.get(element.converted_type, plain)
+    if declared.physical != physical or declared.length != plain.length:
         raise damaged(f"column {element.name!r} is declared {declared} but stored as {plain}")
     return declared
 
@@ -139,19 +160,30 @@ def scalar_of(element: wire.SchemaElement) -> Scalar:
 def _declared(logical: wire.LogicalType) -> Scalar | None:
     if logical.integer:
         return integer(logical.integer.bits, signed=logical.integer.signed)
-    if time := logical.time or logical.timestamp:
-        units: tuple[Unit, ...] = ("ms", "us", "ns")
-        unit = next((u for u in units if getattr(time.unit, u, None)), None)
-        if unit is None:
-            raise damaged("a time column has an unknown unit")
-        physical = Physical.INT32 if logical.time and unit == "ms" else Physical.INT64
-        return Scalar("time" if logical.time else "timestamp", physical, unit=unit, utc=time.utc)
-    return next((scalar for field, scalar in _BARE.items() if getattr(logical, field)), None)
+    if logical.time:
+        unit = _unit_of(logical.time)
+        physical = Physical.INT32 if unit == "ms" else Physical.INT64
+        return Scalar("time", physical, unit=unit, utc=logical.time.utc)
+    if logical.timestamp:
+        unit = _unit_of(logical.timestamp)
+        return Scalar("timestamp", Physical.INT64, unit=unit, utc=logical.timestamp.utc)
+    for field, scalar in _BARE.items():
+        if getattr(logical, field):
+            return scalar
+    return None
+
+
+def _unit_of(time: wire.Time) -> Unit:
+    units: tuple[Unit, ...] = ("ms", "us", "ns")
+    for unit in units:
+        if getattr(time.unit, unit, None):
+            return unit
+    raise damaged("a time column has an unknown unit")
 
 
 def element_of(scalar: Scalar) -> wire.SchemaElement:
     """A leaf of this type, annotated for both old and new readers."""
-    return replace(_element_of(scalar))
+    return replace(_element_of(scalar))  # a copy, for the caller to name
 
 
 @functools.lru_cache(maxsize=256)
@@ -163,7 +195,8 @@ def _element_of(scalar: Scalar) -> wire.SchemaElement:
     element.opaque = scalar.annotation
     if scalar.kind == "decimal":
         element.converted_type = _CONVERTED_DECIMAL
-        element.precision, element.scale = scalar.precision, scalar.scale
+        element.precision = scalar.precision
+        element.scale = scalar.scale
         element.logical = wire.LogicalType(decimal=wire.Decimal(scalar.scale, scalar.precision))
     elif scalar.kind in ("int", "uint"):
         element.logical = wire.LogicalType(integer=wire.Integer(scalar.bits, scalar.kind == "int"))
@@ -191,30 +224,45 @@ def canonical(scalar: Scalar) -> Scalar:
 
 def widen(a: Scalar, b: Scalar) -> Scalar | None:
     """The canonical type that holds every value of both, if there is one."""
+    if a.kind == "null":
+        return b
+    if b.kind == "null" or a == b:
+        return a
     kinds = {a.kind, b.kind}
-    if a == b or "null" in kinds:
-        return b if a.kind == "null" else a
     if kinds <= set(TEXT_KINDS):
         return STRING
     if kinds == {"binary"}:
-        return Scalar("binary", Physical.BYTE_ARRAY)
+        return BINARY
     if kinds in ({"int"}, {"uint"}, {"float"}):
-        return max(a, b, key=lambda s: s.bits)
+        return max(a, b, key=lambda scalar: scalar.bits)
     if kinds in ({"time"}, {"timestamp"}):
-        return max(a, b, key=lambda s: TICKS_PER_SECOND[s.unit]) if a.utc == b.utc else None
+        finer = max(a, b, key=lambda scalar: TICKS_PER_SECOND[scalar.unit])
+        return finer if a.utc == b.utc else None
     if kinds == {"int", "uint"}:
-        bits = max(s.bits * (2 if s.kind == "uint" else 1) for s in (a, b))
+        bits = max(_signed_bits(a), _signed_bits(b))
         if bits <= 64:
             return integer(bits)
     if kinds <= {"int", "uint", "decimal"}:
         scale = max(a.scale, b.scale)
-        digits = scale + max(s.precision - s.scale if s.precision else _digits(s) for s in (a, b))
-        # Spark and DuckDB read no decimal wider than 38 digits exactly.
-        return decimal(digits, scale) if digits <= 38 else None
-    if kinds <= {"int", "uint", "float"} and all(s.kind == "float" or s.bits <= 32 for s in (a, b)):
+        precision = scale + max(_whole_digits(a), _whole_digits(b))
+        return decimal(precision, scale) if precision <= _MAX_PORTABLE_PRECISION else None
+    if _fits_double(a) and _fits_double(b):
         return FLOAT64
     return None
 
 
-def _digits(whole: Scalar) -> int:
-    return len(str(2 ** (whole.bits - (whole.kind == "int"))))
+def _signed_bits(whole: Scalar) -> int:
+    """The width of the signed integer that holds all its values."""
+    return 2 * whole.bits if whole.kind == "uint" else whole.bits
+
+
+def _whole_digits(number: Scalar) -> int:
+    """The most digits that an integer or a decimal has before the point."""
+    if number.precision:
+        return number.precision - number.scale
+    value_bits = number.bits - 1 if number.kind == "int" else number.bits
+    return len(str(2**value_bits))
+
+
+def _fits_double(scalar: Scalar) -> bool:
+    return scalar.kind == "float" or (scalar.kind in ("int", "uint") and scalar.bits <= 32)

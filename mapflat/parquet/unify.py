@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 from collections import Counter
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -21,11 +20,7 @@ from mapflat.parquet.wire import Physical
 # Whether any part with the named schema has a value at a place, as that schema spells it.
 HasValues = Callable[[str, Place], bool]
 
-CAST_TYPES = {
-    "string": types.STRING,
-    "binary": Scalar("binary", Physical.BYTE_ARRAY),
-    "int64": types.INT64,
-}
+CAST_TYPES = {"string": types.STRING, "binary": types.BINARY, "int64": types.INT64}
 
 
 def unify(
@@ -43,7 +38,7 @@ def unify(
     `published` names the first schema if flat files have it already, so that it keeps its shape.
     """
     unifier = _Unifier(settings or Settings(), has_values, published, dataset)
-    roots = [_Field(part, (), root) for part, root in schemas.items()]
+    roots = [_PartField(part, (), root) for part, root in schemas.items()]
     return unifier.field(roots, (), everywhere=True)
 
 
@@ -52,7 +47,7 @@ def own_type(stored: Node) -> Node:
     return unify({"": Node("", "struct", (stored,))}).children[0]
 
 
-class _Field(Struct, frozen=True):
+class _PartField(Struct, frozen=True, gc=False):
     """A field as one schema has it."""
 
     part: str
@@ -61,32 +56,34 @@ class _Field(Struct, frozen=True):
     # The place above the node's children, given where a list is taken for a map or the reverse.
     inside: Place | None = None
 
-    def child(self, node: Node) -> _Field:
+    def child(self, node: Node) -> _PartField:
         if self.inside == self.place and self.node.kind == "list":  # a map has no element
-            return _Field(self.part, self.place, node)
+            return _PartField(self.part, self.place, node)
         inside = self.place if self.inside is None else self.inside
-        return _Field(self.part, (*inside, node.name), node)
+        return _PartField(self.part, (*inside, node.name), node)
 
 
-@dataclass(frozen=True)
-class _Unifier:
+class _Unifier(Struct, frozen=True):
     settings: Settings
     has_values: HasValues | None
     published: str | None
     dataset: str
 
     def field(
-        self, fields: list[_Field], place: Place, *, everywhere: bool, is_key: bool = False
+        self, fields: list[_PartField], place: Place, *, everywhere: bool, is_key: bool = False
     ) -> Node:
         """The unified field. It is `everywhere` if no schema that has its parent lacks it."""
-        only = fields[0].node
-        is_plain_leaf = only.kind == "leaf" and only.scalar.kind != "null" and not only.cast
+        first = fields[0].node
+        is_plain_leaf = first.kind == "leaf" and first.scalar.kind != "null" and not first.cast
         # Most fields are a leaf of a single schema, and there may be tens of thousands.
         if len(fields) == 1 and is_plain_leaf and not self.settings.columns:
-            required = everywhere and only.required
-            return replace(only, scalar=types.canonical(only.scalar), required=required)
+            required = everywhere and first.required
+            return replace(first, scalar=types.canonical(first.scalar), required=required)
+
         ids = {field.node.field_id for field in fields} - {None}
-        names = (name for field in fields for name in (field.node.name, *field.node.spellings))
+        names: list[str] = []
+        for field in fields:
+            names += (field.node.name, *field.node.spellings)
         name, *spellings = dict.fromkeys(names)
         node = Node(
             name,
@@ -104,15 +101,17 @@ class _Unifier:
             return replace(node, required=False)
         # Keys are spelled in column names, where 1 and 1.0 are not the same.
         typed, scalar = self._settled(typed, place, by_values=not is_key)
-        first = typed[0].node
+        shape = typed[0].node
         children = self._children(typed, place)
         return replace(
-            node, kind=first.kind, children=children, scalar=scalar, annotation=first.annotation
+            node, kind=shape.kind, children=children, scalar=scalar, annotation=shape.annotation
         )
 
-    def _cast_type(self, first: _Field, place: Place) -> Scalar | None:
-        if place and self.settings.columns and (cast := self.settings.rule(dotted(place)).cast):
-            return CAST_TYPES[cast]
+    def _cast_type(self, first: _PartField, place: Place) -> Scalar | None:
+        if place and self.settings.columns:
+            rule = self.settings.rule(dotted(place))
+            if rule.cast:
+                return CAST_TYPES[rule.cast]
         # Published values that were cast can be given back only while they keep that type.
         is_published_cast = first.node.cast and first.part == self.published
         if is_published_cast and self.has_values and self.has_values(first.part, first.place):
@@ -120,21 +119,21 @@ class _Unifier:
         return None
 
     def _settled(
-        self, fields: list[_Field], place: Place, *, by_values: bool
-    ) -> tuple[list[_Field], Scalar]:
+        self, fields: list[_PartField], place: Place, *, by_values: bool
+    ) -> tuple[list[_PartField], Scalar]:
         """The fields that have a say in the type, all of one shape, and the type of a leaf."""
         if scalar := _common_type(fields, by_values=False):
             return fields, scalar
         fields = self._in_one_container(fields)
         if self.has_values and not _common_type(fields, by_values=False):
-            filled = [field for field in fields if self.has_values(field.part, field.place)]
-            fields = self._in_one_container(filled or fields[:1])
+            with_values = [field for field in fields if self.has_values(field.part, field.place)]
+            fields = self._in_one_container(with_values or [fields[0]])
         if scalar := _common_type(fields, by_values=by_values):
             return fields, scalar
         raise self._conflict(fields, place)
 
-    def _in_one_container(self, fields: list[_Field]) -> list[_Field]:
-        """Maps and lists of key and value as maps; or as lists, where those are published."""
+    def _in_one_container(self, fields: list[_PartField]) -> list[_PartField]:
+        """Where parts mix maps and lists of key and value: all as maps, or as published lists."""
         has_map = any(field.node.kind == "map" for field in fields)
         if not has_map:
             return fields
@@ -143,7 +142,7 @@ class _Unifier:
             return [_as_list(field) if field.node.kind == "map" else field for field in fields]
         return [_as_map(field) if is_entry_list(field.node) else field for field in fields]
 
-    def _children(self, parents: list[_Field], place: Place) -> tuple[Node, ...]:
+    def _children(self, parents: list[_PartField], place: Place) -> tuple[Node, ...]:
         if parents[0].node.kind == "leaf":
             return ()
         children = []
@@ -154,9 +153,13 @@ class _Unifier:
             children.append(replace(child, required=True) if is_key else child)
         return _with_unique_ids(children)
 
-    def _conflict(self, fields: list[_Field], place: Place) -> RefusedError:
-        breaking = (f for n, f in enumerate(fields) if not _common_type(fields[: n + 1]))
-        later = next(breaking, fields[-1])
+    def _conflict(self, fields: list[_PartField], place: Place) -> RefusedError:
+        """The error that names two parts whose types do not go together."""
+        later = fields[-1]
+        for count, field in enumerate(fields, start=1):
+            if not _common_type(fields[:count]):
+                later = field
+                break
         clashing = (field for field in fields if not _common_type([field, later]))
         earlier = next(clashing, fields[0])
         has_bytes = any(field.node.scalar.kind == "binary" for field in fields)
@@ -182,15 +185,15 @@ def _has_null_type(node: Node) -> bool:
     return node.kind == "leaf" and node.scalar.kind == "null"
 
 
-def _as_map(field: _Field) -> _Field:
-    return _Field(field.part, field.place, as_map(field.node), (*field.place, "element"))
+def _as_map(field: _PartField) -> _PartField:
+    return _PartField(field.part, field.place, as_map(field.node), (*field.place, "element"))
 
 
-def _as_list(field: _Field) -> _Field:
-    return _Field(field.part, field.place, as_list(field.node), field.place)
+def _as_list(field: _PartField) -> _PartField:
+    return _PartField(field.part, field.place, as_list(field.node), field.place)
 
 
-def _same_fields(parents: list[_Field]) -> dict[str, list[_Field]]:
+def _same_fields(parents: list[_PartField]) -> dict[str, list[_PartField]]:
     """The parents' children by unified name.
 
     Names that differ only by case are one field, unless some schema has two of them.
@@ -199,10 +202,12 @@ def _same_fields(parents: list[_Field]) -> dict[str, list[_Field]]:
     groups = {child.name: [parents[0].child(child)] for child in first.children}
     if len(parents) == 1:
         return groups
-    ambiguous = {name for parent in parents for name in _repeated_in_lower_case(parent.node)}
+    ambiguous: set[str] = set()
+    for parent in parents:
+        ambiguous |= _repeated_in_lower_case(parent.node)
     first_spelling = {name.lower(): name for name in groups}
     for parent in parents[1:]:
-        matched = {own.name: name for name, own in counterparts(parent.node, first).items()}
+        matched = {child.name: name for name, child in counterparts(parent.node, first).items()}
         for child in parent.node.children:
             name = matched.get(child.name, child.name)
             if name.lower() not in ambiguous:
@@ -218,16 +223,17 @@ def _repeated_in_lower_case(node: Node) -> set[str]:
 
 
 def _with_unique_ids(fields: list[Node]) -> tuple[Node, ...]:
-    """Fields that share an id lose it: a reader by id would take either for the whole column."""
+    """The fields, less any id that two have: a reader by id would take either for the column."""
     ids = [field.field_id for field in fields if field.field_id is not None]
     if len(set(ids)) == len(ids):
         return tuple(fields)
-    counts = Counter(ids)
-    shared = {field_id for field_id, count in counts.items() if count > 1}
-    return tuple(replace(f, field_id=None) if f.field_id in shared else f for f in fields)
+    repeated = {field_id for field_id, count in Counter(ids).items() if count > 1}
+    return tuple(
+        replace(field, field_id=None) if field.field_id in repeated else field for field in fields
+    )
 
 
-def _common_type(fields: list[_Field], *, by_values: bool = True) -> Scalar | None:
+def _common_type(fields: list[_PartField], *, by_values: bool = True) -> Scalar | None:
     """The type that holds all the leaves, the null type for containers of one shape, or None.
 
     `by_values` also allows a type that holds only some values, which `adapt` then checks.
@@ -240,7 +246,8 @@ def _common_type(fields: list[_Field], *, by_values: bool = True) -> Scalar | No
     for scalar in scalars[1:]:
         common = common and types.widen(common, types.canonical(scalar))
     kinds = {scalar.kind for scalar in scalars}
-    if not common and by_values and "float" in kinds and kinds <= {"float", "int", "uint"}:
+    mixes_floats_and_integers = "float" in kinds and kinds <= {"float", "int", "uint"}
+    if not common and by_values and mixes_floats_and_integers:
         return types.FLOAT64
     return common
 
@@ -249,7 +256,10 @@ def _with_one_zone(scalars: list[Scalar]) -> list[Scalar]:
     """INT96 whose writer names no zone is in UTC if another part says so of the column."""
     if len(scalars) == 1 or not any(scalar.utc for scalar in scalars):
         return scalars
-    return [replace(s, utc=True) if s.physical == Physical.INT96 else s for s in scalars]
+    return [
+        replace(scalar, utc=True) if scalar.physical == Physical.INT96 else scalar
+        for scalar in scalars
+    ]
 
 
 def _same_shape(a: Node, b: Node) -> bool:

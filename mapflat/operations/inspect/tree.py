@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 
 from mapflat.flatten.layout import Layout
 from mapflat.flatten.paths import Path, Step, step_into, step_order
-from mapflat.flatten.survey import Survey, Tally
+from mapflat.flatten.survey import PathCounts, Survey
 from mapflat.operations.drift import type_text
 from mapflat.operations.inspect.records import InspectedField, ListLengths, MapKey, MapKeys
 from mapflat.parquet.schema import Node, Place
@@ -20,12 +20,12 @@ class SurveyedSchema:
     def __init__(self, root: Node, survey: Survey, layout: Layout) -> None:
         self._survey = survey
         self._layout = layout
-        self._totals: dict[Place, Tally] = defaultdict(Tally)
+        self._totals: dict[Place, PathCounts] = defaultdict(PathCounts)
         # For each list or map: the items at each index, or with each key.
         self._items: dict[Place, Counter[Step]] = defaultdict(Counter)
         nodes: dict[Path, tuple[Place, Node]] = {(c.name,): ((c.name,), c) for c in root.children}
-        for path in sorted(survey.tallies, key=len):
-            counts = survey.tallies[path]
+        for path in sorted(survey.path_counts, key=len):
+            counts = survey.path_counts[path]
             if path not in nodes:
                 above, parent = nodes[path[:-1]]
                 node = step_into(parent, path[-1])

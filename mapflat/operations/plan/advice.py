@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from mapflat.flatten.name_style import snake_case
-from mapflat.flatten.wishes import wished_names
+from mapflat.flatten.preferred_names import preferred_names
 from mapflat.operations.plan.json_text import json_text_columns
 from mapflat.operations.plan.lists_and_maps import Collection, collections_of, columns_at
 from mapflat.operations.plan.records import Advice
@@ -179,7 +179,8 @@ class _Adviser:
             return
         names: list[str] = []
         for flat, table in zip(self._surveyed.tables, self._surveyed.spec.tables, strict=True):
-            names += wished_names(flat, table, self._settings.separator)
+            preferences = preferred_names(flat, table, self._settings.separator)
+            names += [preferred.name for preferred in preferences]
         odd = [name for name in names if name != name.lower() or not _WORD.fullmatch(name)]
         if odd:
             yield Advice(

@@ -70,7 +70,7 @@ def _added_bytes_per_row(column: FlatColumn, survey: Survey) -> float:
     """The bytes per row of a row number or a companion, which the probe does not encode."""
     if column.role == "row":
         return _ROW_NUMBER_BYTES
-    counts = survey.tallies.get(column.path)
+    counts = survey.path_counts.get(column.path)
     if column.role not in COMPANIONS or not counts:
         return 0
     flagged = (counts.null if column.role == "null" else counts.empty) / survey.rows

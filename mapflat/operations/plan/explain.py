@@ -12,11 +12,11 @@ from msgspec.structs import replace
 from mapflat.config import Settings
 from mapflat.flatten.columns import MARK_ROLES, FlatColumn, FlatTable
 from mapflat.flatten.key_text import MOST_IN_A_MAP
-from mapflat.flatten.layout import Spill, overflows
+from mapflat.flatten.layout import Overflow, overflows
+from mapflat.flatten.preferred_names import preferred_names
 from mapflat.flatten.split import excess_of
 from mapflat.flatten.survey import KeyCounts
 from mapflat.flatten.tables import Table, carried_columns
-from mapflat.flatten.wishes import wished_names
 from mapflat.ledger.manifest import MAIN_TABLE
 from mapflat.operations.drift import type_text
 from mapflat.operations.plan.lists_and_maps import branches_of
@@ -168,7 +168,8 @@ class Explainer:
 
     def renamed(self) -> Iterator[RenamedColumn]:
         for name, flat in self.tables.items():
-            spelled_names = wished_names(flat, self._rules[name], self._settings.separator)
+            preferences = preferred_names(flat, self._rules[name], self._settings.separator)
+            spelled_names = [preferred.name for preferred in preferences]
             owners = {column.name.casefold(): column for column in flat.columns}
             for column, spelled in zip(flat.columns, spelled_names, strict=True):
                 if column.name == spelled:
@@ -232,7 +233,9 @@ def _why_whole(node: Node, mode: str, settings: Settings, place: Place) -> str:
     return f"JSON, as it lies deeper than max_depth = {settings.max_depth}"
 
 
-def _why_json(table: Table, place: Place, node: Node, keys_seen: KeyCounts, overflow: Spill) -> str:
+def _why_json(
+    table: Table, place: Place, node: Node, keys_seen: KeyCounts, overflow: Overflow
+) -> str:
     treatment = table.at(place)
     limit = treatment.limit
     if node.kind == "list" and keys_seen.longest > limit:

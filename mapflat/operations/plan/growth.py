@@ -34,8 +34,8 @@ def growth(surveyed: Surveyed, total_rows: int) -> Iterator[ColumnGrowth]:
                 uneven.setdefault(collection.place[0], []).append(collection)
         for field, collections in uneven.items():
             columns = [column for column in flat.columns if column.path[:1] == (field,)]
-            tallies = surveyed.surveys[table.name].tallies
-            counts = [tallies[c.path].seen for c in columns if c.path in tallies]
+            path_counts = surveyed.surveys[table.name].path_counts
+            counts = [path_counts[c.path].seen for c in columns if c.path in path_counts]
             now = len(columns)
             low = now + _missed(counts, _QUARTER) * math.log(times_the_sample, _QUARTER)
             factor = now / (now - _missed(counts, thinning))

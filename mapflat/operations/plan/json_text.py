@@ -12,7 +12,8 @@ from msgspec.structs import replace
 
 from mapflat.config import ColumnRule
 from mapflat.errors import RefusedError
-from mapflat.flatten.columns import FlatTable, plan_columns
+from mapflat.flatten.column_planner import plan_columns
+from mapflat.flatten.columns import FlatTable
 from mapflat.flatten.layout import FREQUENT, decide
 from mapflat.flatten.survey import Survey
 from mapflat.flatten.tables import Table
@@ -132,6 +133,6 @@ def _survey_of(flattener: UnitFlattener, table: str) -> Survey:
 def _json_text(source_place: Place, parsed: Place, table: Table, survey: Survey) -> JsonText:
     flat = plan_columns(table, survey, decide(table, survey, table.max_columns))
     below = (branch for place, branch in branches_of(flat) if place[: len(parsed)] == parsed)
-    counts = [survey.tallies[branch.path].seen for branch in below if branch.whole]
+    counts = [survey.path_counts[branch.path].seen for branch in below if branch.whole]
     rare = sum(count < FREQUENT * survey.rows for count in counts)
     return JsonText(source_place, len(counts), rare)

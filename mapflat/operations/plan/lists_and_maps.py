@@ -50,7 +50,7 @@ class Collection:
         return max(round(sum(map(columns_at, self.items)) / max(self.steps, 1)), 1)
 
     def rows_with(self, branch: Branch) -> int:
-        counts = self.survey.tallies.get(branch.path)
+        counts = self.survey.path_counts.get(branch.path)
         return counts.seen if counts else 0
 
     @cached_property

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from mapflat.flatten.columns import FlatTable, plan_columns
+from mapflat.flatten.column_planner import plan_columns
+from mapflat.flatten.columns import FlatTable
 from mapflat.flatten.growth import published_places
 from mapflat.flatten.key_text import MOST_IN_A_TABLE, text_length
-from mapflat.flatten.layout import Spill, decide, follows
+from mapflat.flatten.layout import Overflow, decide, follows
 from mapflat.flatten.survey import Survey
 from mapflat.flatten.tables import Table
 from mapflat.pipeline.convert.recipe import Layouts, Surveys
@@ -38,8 +39,8 @@ class LayoutSearch:
         # A key once watched stays watched, or two rounds could undo each other for ever.
         old = self.layouts[table.name]
         watching = {
-            place: Spill(spill.promoted, spill.watched | old.get(place, spill).watched)
-            for place, spill in layout.items()
+            place: Overflow(overflow.promoted, overflow.watched | old.get(place, overflow).watched)
+            for place, overflow in layout.items()
         }
         self.layouts = {**self.layouts, table.name: watching}
         return follows(survey, layout)

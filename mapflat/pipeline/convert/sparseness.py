@@ -25,7 +25,11 @@ def require_enough_values(
     chunks = folders * columns
     if folders < 2 or chunks <= tuning.chunks_always_allowed:
         return
-    values = sum(tally.seen for survey in surveys.values() for tally in survey.tallies.values())
+    values = sum(
+        occurrences.seen
+        for survey in surveys.values()
+        for occurrences in survey.path_counts.values()
+    )
     if chunks > _MOST_CHUNKS_PER_VALUE * values:
         raise RefusedError(
             f"each of its {folders:,} partition folders would have all {columns:,} columns, which "

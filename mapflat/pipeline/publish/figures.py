@@ -24,7 +24,7 @@ def keys_of(surveys: Surveys) -> set[tuple[object, ...]]:
 
 def key_density(survey: Survey) -> float | None:
     """The fraction of the rows that have a key, on average over the keys."""
-    seen = [survey.tallies[path].seen for path in survey.keys() if path in survey.tallies]  # noqa: SIM118
+    seen = [survey.path_counts[path].seen for path in survey.keys() if path in survey.path_counts]  # noqa: SIM118
     return round(sum(seen) / len(seen) / survey.rows, 6) if seen else None
 
 
