@@ -25,6 +25,9 @@ class Tuning(Struct, frozen=True, kw_only=True, omit_defaults=True):
     most_chunks_per_file: int = 200_000
     # A chunk takes about 150 bytes even if it holds nothing, so this many take 75 MB.
     chunks_always_allowed: int = 500_000
+    # A source row group of mostly flat columns is not joined with others from this many rows on, so
+    # that its chunks can be reused. Smaller ones would make the output slow to read.
+    least_rows_to_reuse: int = 100_000
     # Readers decompress a page as a whole.
     page_size: int = 2 << 20
 

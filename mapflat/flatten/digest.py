@@ -41,6 +41,11 @@ def nested_digest(
     return total % MODULUS
 
 
+def plain_digests(values: Vector, node: Node, row_weights: Array) -> list[int]:
+    """The digest of each of some leaf columns of one type, whose `values` lie end to end."""
+    return _row_sums(value_hashes(values, node, 0), row_weights).tolist()
+
+
 def combined(digests: dict[str, int]) -> int:
     """One digest for several top-level columns, from that of each."""
     weighted = (hashing.name_weight(name, ROW_DEPTH) * digest for name, digest in digests.items())

@@ -31,6 +31,7 @@ _WORTH_A_PROBE = 16 << 10
 _SMALL_PAGES_PER_PROBE = 16
 _LARGEST_PROBE = 8 << 10
 _SKIMMING_MAY_COST = 1.2
+_MUCH_SMALLER = 1.25
 _NOISE = 0.88
 
 snappy: Compress = partial(pa.Codec("snappy").compress, asbytes=True)
@@ -46,10 +47,10 @@ UNIFORM_CODECS: dict[str, tuple[int, Compress]] = {
 _CODECS = {wire.SNAPPY: "snappy", wire.GZIP: "gzip", wire.ZSTD: "zstd"}
 
 
-def decompress_all(codec: int, pages: list[bytes], sizes: list[int]) -> list[memoryview]:
+def decompress_all(codec: int, pages: list[memoryview], sizes: list[int]) -> list[memoryview]:
     """Pages of one of the codecs that we write, given the size of each when uncompressed."""
     if codec == wire.UNCOMPRESSED:
-        return [memoryview(page) for page in pages]
+        return pages
     if codec not in _CODECS:
         raise damaged("a chunk has a codec that mapflat does not write")
     decompress = partial(pa.Codec(_CODECS[codec]).decompress, asbytes=True)
@@ -115,6 +116,11 @@ class Zstd:
         if len(page) >= _WORTH_A_PROBE and self._is_skimming_enough(_probe(page), thorough):
             return self._skimming(page)
         return thorough(page)
+
+    def would_gain_much(self, page: memoryview, stored_size: int) -> bool:
+        """Whether zstd would make a page far smaller than it is under its present codec."""
+        probe = _probe(page) if len(page) >= _WORTH_A_PROBE else bytes(page)
+        return _MUCH_SMALLER * len(self._for_text(probe)) * len(page) < stored_size * len(probe)
 
     def is_noise(self, numbers: bytes | memoryview) -> bool:
         """Whether numbers, such as measured floats, shrink too little to be worth unpacking."""

@@ -62,6 +62,13 @@ class Coder:
             return Values(leaf.strings(), bounds)
         return Values(_narrow(codes, len(strings)), bounds, bytes(plain(strings)), len(strings))
 
+    def bounds(self, leaf: Vector, scalar: Scalar) -> Bounds:
+        """The least and greatest of values that need no encoding."""
+        if leaf.pool is None or not leaf.length:
+            return statistics.fixed_bounds(leaf.data, scalar, (0, leaf.length))[0]
+        strings = self._factorize_strings(leaf)[0] if leaf.distinct else leaf.strings()
+        return statistics.string_bounds(strings, scalar)
+
     def runs(self, leaf: Vector, scalar: Scalar, edges: Sequence[int]) -> Iterator[Values]:
         """The same for runs of the values, each from one of `edges` to the next."""
         if leaf.pool is None or not leaf.length:

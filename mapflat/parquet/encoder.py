@@ -18,9 +18,10 @@ from msgspec import Struct
 from mapflat.config.settings import Compression
 from mapflat.errors import RefusedError
 from mapflat.parquet import wire
-from mapflat.parquet.compression import UNIFORM_CODECS, Compress, Zstd, snappy
+from mapflat.parquet.compression import UNIFORM_CODECS, Compress, Zstd, decompress_all, snappy
 from mapflat.parquet.dictionary import Coder, Values, listed, plain
 from mapflat.parquet.pages import data_header, definition_levels, dictionary_header
+from mapflat.parquet.reuse import SourceChunk
 from mapflat.parquet.schema import Node
 from mapflat.parquet.types import Scalar
 from mapflat.parquet.vector import Array, Mask, Vector
@@ -96,6 +97,21 @@ class Encoder:
             masks = present
         runs = self._coder.runs(cells.values, field.scalar, edges)
         return list(map(self._chunk, lengths, masks, runs, itertools.repeat(field)))
+
+    def accepts(self, chunk: SourceChunk) -> bool:
+        """Whether a source's chunk is compressed as the setting asks, or about as well."""
+        if self._uniform:
+            return chunk.codec == self._uniform[0]
+        if chunk.codec not in (wire.SNAPPY, wire.UNCOMPRESSED):
+            return chunk.codec == wire.ZSTD
+        header, body = max(chunk.pages, key=lambda page: len(page.body))
+        (page,) = decompress_all(chunk.codec, [body], [header.uncompressed_size])
+        return not self._zstd.would_gain_much(page, len(body))
+
+    def statistics(self, cells: Cells, field: Node) -> wire.Statistics:
+        """What a chunk of these cells would have, for one that is not encoded here."""
+        bounds = self._coder.bounds(cells.values, field.scalar)
+        return _statistics(cells.rows, Values(cells.values.data, bounds), field.scalar)
 
     def _chunk(self, rows: int, present: Mask | None, values: Values, field: Node) -> Chunk:
         body = values.body

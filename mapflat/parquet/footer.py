@@ -78,6 +78,12 @@ class FileSchema(Struct, frozen=True, eq=False, dict=True):
         return ranges
 
     @cached_property
+    def top_level_leaves(self) -> list[int]:
+        """The numbers of the leaves that are flat columns already."""
+        flat = (c for c in self.stored.children if c.is_leaf and not c.repeated)
+        return [self.leaves[column.element.name].start for column in flat]
+
+    @cached_property
     def leaf_shapes(self) -> list[tuple[int | None, bool]]:
         """Each leaf's physical type, and whether a row may hold several of its values."""
         return list(_leaf_shapes(self.stored, repeats=False))

@@ -1,16 +1,49 @@
-"""The headers of version 1 pages, and the definition levels that begin a flat column's page."""
+"""Pages: finding them in a chunk, and writing their headers and definition levels."""
 
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
+from thrift.Thrift import TException
 
+from mapflat.errors import damaged
 from mapflat.parquet import wire
 from mapflat.parquet.vector import Mask
 
 # Pages of the same sizes come again and again, and a lookup is quicker than Thrift.
 _REMEMBERED_HEADERS = 4096
+
+
+class Page(NamedTuple):
+    header: wire.PageHeader
+    body: memoryview  # compressed
+
+
+def split_pages(data: bytes, chunk_sizes: Sequence[int]) -> list[list[Page]]:
+    """The pages of each of some chunks, which lie end to end in `data`."""
+    decoder = wire.Decoder(data)
+    view = memoryview(data)
+    chunks = []
+    position = 0
+    for size in chunk_sizes:
+        pages = []
+        end = position + size
+        while position < end:
+            decoder.move_to(position)
+            try:
+                header = decoder.take(wire.PageHeader)
+            except (TException, EOFError, ValueError, TypeError, OverflowError) as error:
+                raise damaged(f"a page header is damaged: {error}") from None
+            start = decoder.position
+            position = start + header.size
+            if not start <= position <= min(end, len(data)) or header.uncompressed_size < 0:
+                raise damaged("a page does not fit its chunk")
+            pages.append(Page(header, view[start:position]))
+        chunks.append(pages)
+    return chunks
 
 
 @functools.lru_cache(maxsize=_REMEMBERED_HEADERS)

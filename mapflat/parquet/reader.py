@@ -123,6 +123,12 @@ class PageReader:
         if self._ranges is not None:
             self._ranges.fetch(chunk.extent for chunk in chunks)
 
+    def stored_bytes(self, chunk: wire.ColumnMetaData) -> bytes:
+        start, end = chunk.extent
+        with decoding():
+            self._file.seek(start)
+            return self._file.read(end - start)
+
     def read(self, group: int, leaves: Sequence[int] | None = None) -> pa.Table:
         """The top-level columns that own `leaves`, in one row group."""
         with decoding():

@@ -10,7 +10,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from thrift.Thrift import TException
 
 from mapflat.errors import damaged
 from mapflat.parquet import pages, types, wire
@@ -85,29 +84,17 @@ def read_sparse(chunks: Sequence[_Chunk], scalar: Scalar, rows: int) -> SparseCe
 
 def _pages_of(chunks: Sequence[_Chunk]) -> Iterator[list[tuple[wire.PageHeader, memoryview]]]:
     """For each chunk, the header and the uncompressed bytes of each page."""
-    decoder = wire.Decoder(b"".join([data for _, data in chunks]))
-    headers: list[list[wire.PageHeader]] = []
-    compressed: list[bytes] = []
-    end = 0
-    try:
-        for meta, _ in chunks:
-            headers.append([])
-            end += meta.size
-            while decoder.position < end:
-                header = decoder.take(wire.PageHeader)
-                headers[-1].append(header)
-                compressed.append(decoder.take_bytes(header.size))
-            if decoder.position != end:
-                raise damaged(f"a page of column {meta.path[0]!r} runs past its chunk")
-    except (TException, EOFError, TypeError, OverflowError) as error:
-        raise damaged(f"a page header is damaged: {error}") from None
-    sizes = [header.uncompressed_size for chunk_headers in headers for header in chunk_headers]
-    if min(sizes, default=0) < 0 or sum(sizes) > sum(meta.uncompressed_size for meta, _ in chunks):
+    data = b"".join([chunk_data for _, chunk_data in chunks])
+    by_chunk = pages.split_pages(data, [meta.size for meta, _ in chunks])
+    all_pages = [page for chunk_pages in by_chunk for page in chunk_pages]
+    sizes = [page.header.uncompressed_size for page in all_pages]
+    if sum(sizes) > sum(meta.uncompressed_size for meta, _ in chunks):
         raise damaged("pages are larger than their chunks")
     with decoding():
-        uncompressed = iter(decompress_all(chunks[0][0].codec, compressed, sizes))
-    for chunk_headers in headers:
-        yield [(header, next(uncompressed)) for header in chunk_headers]
+        bodies = [page.body for page in all_pages]
+        uncompressed = iter(decompress_all(chunks[0][0].codec, bodies, sizes))
+    for chunk_pages in by_chunk:
+        yield [(page.header, next(uncompressed)) for page in chunk_pages]
 
 
 def _split(page: memoryview, rows: int) -> tuple[Array, memoryview]:

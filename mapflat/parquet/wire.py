@@ -324,9 +324,8 @@ class Decoder(TCompactProtocol):  # type: ignore[misc]
         fastbinary.decode_compact(value, self, _spec(struct))
         return value
 
-    def take_bytes(self, size: int) -> bytes:
-        """The next bytes, or as many as are left."""
-        return self._stream.read(size)
+    def move_to(self, position: int) -> None:
+        self._stream.seek(position)
 
     def seek_field(self, number: int, kind: int) -> bool:
         """Enter the structure that starts here and stop at the value of one of its fields."""

@@ -7,7 +7,7 @@ import dagster as dg
 import pyarrow as pa
 import pytest
 
-import mapflat.pipeline.validate.stage
+import mapflat.pipeline.validate.files
 from mapflat.execution.runner import Progress
 from mapflat.workspace import Workspace
 from mapflat_dags.columns import as_code
@@ -128,12 +128,12 @@ def test_pieces_converted_by_one_run_serve_the_next(site, lake):
 @pytest.fixture
 def lost_row(monkeypatch):
     """The source seems to have one more row than was written."""
-    check = mapflat.pipeline.validate.stage._check_footer
+    check = mapflat.pipeline.validate.files._check_footer
 
     def with_more_rows(file, first, planned_rows, settings):
         return check(file, first, [rows + 1 for rows in planned_rows], settings)
 
-    monkeypatch.setattr(mapflat.pipeline.validate.stage, "_check_footer", with_more_rows)
+    monkeypatch.setattr(mapflat.pipeline.validate.files, "_check_footer", with_more_rows)
 
 
 def test_a_failed_check_says_what_differs_and_blocks_publishing(site, lake, lost_row):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -18,12 +17,14 @@ from mapflat.parquet.wire import ColumnMetaData
 from mapflat.parquet.writer import Placed
 from mapflat.pipeline.consolidate.file_plan import PlannedGroup
 from mapflat.pipeline.consolidate.published_chunks import ColumnChunks, PublishedChunks, detached
-from mapflat.pipeline.convert.piece import ChunkIndex, ColumnKey, GroupIndex
+from mapflat.pipeline.convert.piece_writer import ChunkIndex, ColumnKey, GroupIndex
 from mapflat.storage import Location
 from mapflat.storage.ranges import RangeFile
 
 
 class Copier:
+    """Gives the chunks of one table's row groups. It reads pieces and published files."""
+
     def __init__(
         self,
         staging: Location,
@@ -42,17 +43,22 @@ class Copier:
         self._open: dict[str, tuple[ChunkIndex, RangeFile]] = {}
 
     def _fetch(self, group: PlannedGroup) -> dict[ColumnKey, tuple[GroupIndex, RangeFile]]:
-        """For each stored column, the piece that has it. A band's row groups share its pieces."""
-        self._open = {p.name: self._open.get(p.name) or p.open(self._staging) for p in group.pieces}
-        holders: dict[ColumnKey, tuple[GroupIndex, RangeFile]] = {}
-        for indexes, data in self._open.values():
+        """Fetch the wanted columns of a row group's pieces, and say which piece has each."""
+        # A band's row groups share its pieces, and follow one another.
+        opened = {}
+        for piece in group.pieces:
+            opened[piece.name] = self._open.get(piece.name) or piece.open(self._staging)
+        self._open = opened
+        pieces_by_column: dict[ColumnKey, tuple[GroupIndex, RangeFile]] = {}
+        for indexes, data in opened.values():
             index = indexes.get(group.key, GroupIndex())
-            chunks, bits = self._wanted & index.chunks.keys(), self._wanted & index.bits.keys()
-            extents = (_chunk_range(*index.chunks[key]) for key in chunks)
-            marks = (_bit_range(index.bits[key], group.summary.rows) for key in bits)
-            data.fetch(itertools.chain(extents, marks))
-            holders.update(dict.fromkeys(chunks | bits, (index, data)))
-        return holders
+            encoded = self._wanted & index.chunks.keys()
+            as_bits = self._wanted & index.bits.keys()
+            ranges = [_chunk_range(*index.chunks[key]) for key in encoded]
+            ranges += [_bit_range(index.bits[key], group.summary.rows) for key in as_bits]
+            data.fetch(ranges)
+            pieces_by_column.update(dict.fromkeys(encoded | as_bits, (index, data)))
+        return pieces_by_column
 
     def _copied(self, group: PlannedGroup) -> dict[ColumnKey, ColumnChunks]:
         """The published chunks of the fields that were not converted. Row numbers are made anew."""
@@ -66,16 +72,19 @@ class Copier:
         """The row group's chunks in each of its files."""
         files: list[list[Placed]] = [[] for _ in group.rows_by_file]
         for name, metas, data in self._by_column(group):
-            leaves, start = len(metas) // len(files), 0
-            for n, meta in enumerate(metas):
-                files[n // leaves].append((meta, data[start : (start := start + meta.size)], name))
+            leaves = len(metas) // len(files)
+            start = 0
+            for number, meta in enumerate(metas):
+                files[number // leaves].append((meta, data[start : start + meta.size], name))
+                start += meta.size
         return files
 
     def _by_column(
         self, group: PlannedGroup
     ) -> Iterator[tuple[str, list[ColumnMetaData], memoryview]]:
         """Each column's name, its chunks and their bytes."""
-        rows, holders = group.summary.rows, self._fetch(group)
+        rows = group.summary.rows
+        pieces_by_column = self._fetch(group)
         copied = self._copied(group)
         for column, field in self._columns:
             key = (column.path, column.role)
@@ -83,8 +92,8 @@ class Copier:
                 metas, content = copied[key]
                 yield field.name, list(map(detached, metas)), content
                 continue
-            if holder := holders.get(key):
-                index, data = holder
+            if key in pieces_by_column:
+                index, data = pieces_by_column[key]
                 if key in index.chunks:
                     start, metas = index.chunks[key]
                     yield field.name, metas, data.view(*_chunk_range(start, metas))

@@ -19,7 +19,8 @@ from mapflat.ledger.manifest import (
 )
 from mapflat.pipeline.convert.arrangement import PlannedOutput
 from mapflat.pipeline.convert.bands import PublishedRows
-from mapflat.pipeline.convert.piece import Chunks, GroupKey, GroupSummary
+from mapflat.pipeline.convert.piece import PieceData
+from mapflat.pipeline.convert.piece_writer import GroupKey, GroupSummary
 from mapflat.pipeline.convert.rounds import ConvertedBand
 from mapflat.pipeline.convert.stage import Converted
 from mapflat.pipeline.discover.work import Work
@@ -38,7 +39,7 @@ class PlannedGroup(Struct, frozen=True, kw_only=True):
     """One table's rows in one batch of a band: a row group in each file of its WritePlan."""
 
     key: GroupKey
-    pieces: tuple[Chunks, ...]
+    pieces: tuple[PieceData, ...]
     first_row: int
     summary: GroupSummary
     rows_by_file: tuple[int, ...]

@@ -12,7 +12,7 @@ from mapflat.output.flat_file import FlatFile
 from mapflat.output.flat_file_set import FlatFileSet
 from mapflat.parquet.wire import FIRST_CHUNK, ColumnMetaData
 from mapflat.pipeline.convert.bands import PublishedRows
-from mapflat.pipeline.convert.piece import ColumnKey
+from mapflat.pipeline.convert.piece_writer import ColumnKey
 from mapflat.storage import Location
 
 # The chunks of a column, one for each leaf, and their bytes.

@@ -159,16 +159,27 @@ def fraction_of_band(group: SourceRowGroup, capacity: Capacity) -> float:
     sizes = group.sizes
     memory = capacity.unit_memory
     waiting_size: float = 2 * sizes.size  # as fetched, and as encoded
-    if group.is_tiny:
+    least_fraction = 0
+    if _may_reuse_chunks(group, capacity.tuning):
+        # Only whole chunks can be reused, so it fills a band, and is streamed only if it must be.
+        least_fraction = 1
+        waiting_size = sizes.size
+    elif group.is_tiny:
         # Each join of tiny row groups leaves a vector for every column.
         joins = min(sizes.chunks / CHUNKS_JOINED_AT_ONCE, 1)
         vectors = joins * sizes.chunks
         waiting_size = sizes.decoded_size * _WAITING_FRACTION + vectors * _BYTES_PER_VECTOR
     return max(
+        least_fraction,
         sizes.largest_column / memory,
         waiting_size / (_MEMORY_FOR_WAITING * memory),
         sizes.rows / capacity.tuning.most_rows_per_row_group,
     )
+
+
+def _may_reuse_chunks(group: SourceRowGroup, tuning: Tuning) -> bool:
+    is_large = group.rows >= tuning.least_rows_to_reuse and not group.is_tiny
+    return is_large and group.sizes.is_mostly_flat and not group.sizes.deleted
 
 
 def rows_per_batch(group: SourceRowGroup, capacity: Capacity) -> int:

@@ -5,10 +5,10 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+from msgspec import Struct
 
 from mapflat.errors import damaged
 from mapflat.flatten.cast import cast
@@ -18,8 +18,10 @@ from mapflat.parquet.conform import conform
 from mapflat.parquet.footer import TAIL_SIZE, FileSchema, Footer, FooterReader, read_tail
 from mapflat.parquet.int96 import as_meant
 from mapflat.parquet.join import Excerpt, extent, swells
+from mapflat.parquet.julian import Calendar
 from mapflat.parquet.matching import counterparts
 from mapflat.parquet.reader import PageReader, decoding, is_dictionary_coded
+from mapflat.parquet.reuse import SourceChunk
 from mapflat.parquet.schema import Node
 from mapflat.parquet.vector import Vector
 from mapflat.pipeline.convert.bands import Band, SourceRowGroup
@@ -45,14 +47,14 @@ def decoding_part(part: Part) -> Iterator[None]:
         yield
 
 
-@dataclass(frozen=True, kw_only=True)
-class OpenRowGroup:
+class OpenRowGroup(Struct, frozen=True, kw_only=True):
     """A source row group whose footer has been read."""
 
     source: SourceRowGroup
     schema: FileSchema
     names: dict[str, str]  # the part's name for each of the unit's columns that it has
     first_row: int  # of the row group in its part
+    writer: bytes
 
     def leaves(self, node: Node) -> range | None:
         """The numbers of the leaves that hold a unified column, if the part has it."""
@@ -81,12 +83,26 @@ class OpenRowGroup:
         return conform(labels, index.field, node, part.calendar, (node.name,), cast)
 
 
-@dataclass(frozen=True, kw_only=True)
-class LargeRowGroup(OpenRowGroup):
+class LargeRowGroup(OpenRowGroup, frozen=True, kw_only=True):
     """A row group whose columns are decoded as they are asked for."""
 
     reader: PageReader
     chunks: list[wire.ColumnMetaData]
+
+    def source_chunk(self, node: Node) -> SourceChunk | None:
+        """The chunk of a leaf column, if its stored values are those of `node` unchanged."""
+        leaves = self.leaves(node)
+        if leaves is None or node.cast:
+            return None
+        stored = self.schema.columns[self.names[node.name]]
+        if (stored.kind, stored.scalar, stored.required) != ("leaf", node.scalar, node.required):
+            return None
+        is_rebased = self.source.part.calendar != Calendar()
+        if is_rebased and node.scalar.kind in ("date", "timestamp"):
+            return None
+        chunk = self.chunks[leaves.start]
+        with decoding_part(self.source.part):
+            return SourceChunk.of(node, chunk, self.reader.stored_bytes(chunk), self.writer)
 
     def stream(self, leaves: range, memory: int | None) -> ColumnStream:
         """A column's rows, decoded in small steps if they might take more than `memory`."""
@@ -98,12 +114,10 @@ class LargeRowGroup(OpenRowGroup):
         return ColumnStream(self.reader, self.source.number, leaves, step)
 
 
-@dataclass(frozen=True, kw_only=True)
-class TinyRowGroup(OpenRowGroup):
+class TinyRowGroup(OpenRowGroup, frozen=True, kw_only=True):
     """A row group whose bytes are in memory, to be joined with others and decoded at once."""
 
     excerpt: Excerpt
-    writer: bytes
 
 
 class RowGroupOpener:
@@ -180,7 +194,8 @@ class RowGroupOpener:
         self, groups: list[SourceRowGroup], footer: Footer, tail: bytes
     ) -> list[LargeRowGroup]:
         part = groups[0].part
-        stored = footer.decode(wire.FileMetaData).row_groups
+        metadata = footer.decode(wire.FileMetaData)
+        stored = metadata.row_groups
         chunks_by_group = [stored[group.number].chunks for group in groups]
         leaves = self.wanted_leaves(footer.schema)
         coded_leaves = [
@@ -199,6 +214,7 @@ class RowGroupOpener:
                 schema=footer.schema,
                 names=self._names(footer.schema),
                 first_row=first_rows[group.number],
+                writer=metadata.created_by,
                 reader=reader,
                 chunks=chunks,
             )

@@ -16,13 +16,12 @@ from mapflat.pipeline.convert.assumptions import Obstacle, map_until_obstacle
 from mapflat.pipeline.convert.bands import Band
 from mapflat.pipeline.convert.layouts import LayoutSearch
 from mapflat.pipeline.convert.piece import (
-    Chunks,
-    GroupKey,
-    GroupSummary,
     Piece,
+    PieceData,
     PieceTask,
     ensure_piece,
 )
+from mapflat.pipeline.convert.piece_writer import GroupKey, GroupSummary
 from mapflat.pipeline.convert.schema_growth import keys_unlike_published_rows
 from mapflat.pipeline.convert.spec import FlattenSpec, Surveys
 from mapflat.pipeline.convert.units import Unit
@@ -41,7 +40,7 @@ class ConvertedBand(Struct, frozen=True):
     """A band with its pieces, and a summary for each of its tables and batches."""
 
     band: Band
-    pieces: list[Chunks]
+    pieces: list[PieceData]
     groups: dict[GroupKey, GroupSummary]
 
     @classmethod
@@ -69,7 +68,7 @@ class Round:
 
     def add(self, band_number: int, unit: Unit, piece: Piece) -> None:
         converted = self.bands[band_number]
-        converted.pieces.append(piece.chunks)
+        converted.pieces.append(piece.data)
         if unit.first:
             self.surveys[MAIN_TABLE].rows += unit.band.rows
         for key, group in piece.groups.items():
@@ -78,6 +77,7 @@ class Round:
                 converted.groups[key] = GroupSummary(group.rows)
                 self.surveys[table].rows += group.rows
             converted.groups[key].digests.update(group.digests)
+            converted.groups[key].reused.update(group.reused)
             if not unit.band.is_copied:  # the size of that is known already
                 converted.groups[key].size += group.size
         for table, survey in piece.surveys.items():

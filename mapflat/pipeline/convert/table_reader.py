@@ -15,6 +15,7 @@ from mapflat.errors import RefusedError
 from mapflat.flatten.cast import cast
 from mapflat.parquet import vector as vec
 from mapflat.parquet.adapt import NeedsNanosecondsError
+from mapflat.parquet.reuse import SourceChunk
 from mapflat.parquet.schema import Node, Place, dotted
 from mapflat.parquet.vector import Mask, Vector
 from mapflat.parquet.wire import Physical
@@ -84,6 +85,19 @@ class TableReader:
                 yield _under_rules(values, field, node, place)
         except NeedsNanosecondsError as error:
             raise _too_fine(error) from None
+
+    def source_chunk(self, node: Node) -> SourceChunk | None:
+        """The chunk that holds a leaf column, if neither the log nor a rule changes its values."""
+        field = self._fields[node.name]
+        has_constants = any(
+            place[0] == node.name
+            for group in self._band.source_groups
+            for place, _ in group.part.constants
+        )
+        is_as_in_table = (field.scalar, field.required) == (node.scalar, node.required)
+        if self._live is not None or has_constants or node.cast or not is_as_in_table:
+            return None
+        return self._reader.source_chunk(field)
 
     def folder_column(self, node: Node) -> Iterator[Vector]:
         return self._reader.folder_column(node)

@@ -6,7 +6,8 @@ It reads the unit's parts or published files, and writes nothing.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from mapflat.errors import MapflatError
 from mapflat.flatten.folder_keys import repeats_folder
@@ -17,6 +18,7 @@ from mapflat.flatten.tables import carried_columns
 from mapflat.ledger.manifest import MAIN_TABLE
 from mapflat.parquet import types
 from mapflat.parquet.encoder import Encoder
+from mapflat.parquet.reuse import SourceChunk
 from mapflat.parquet.schema import Node
 from mapflat.parquet.vector import Vector
 from mapflat.pipeline.convert.published_reader import PublishedReader
@@ -30,14 +32,19 @@ from mapflat.storage import Location
 _Reader = UnitReader | TableReader | PublishedReader
 
 
-@dataclass(frozen=True)
-class FieldValues:
+class FieldValues(Struct, frozen=True):
     """One field of one table, in one batch of a band."""
 
     table: str
     batch: int
     node: Node
     values: Vector
+    # The reader of the source column, if that is a leaf which the rules left as it was.
+    read_by: _Reader | None = None
+
+    @property
+    def key(self) -> tuple[str, int]:
+        return self.table, self.batch
 
 
 class UnitFlattener:
@@ -91,7 +98,9 @@ class UnitFlattener:
             parents = [next(carried_batches) for carried_batches in carried]
             projected = self.projector.project(values, column, first_row, parents)
             for table, node, table_values in projected:
-                yield FieldValues(table, batch, node, table_values)
+                is_unchanged = table == MAIN_TABLE and node.kind == "leaf" and node == column
+                read_by = reader if is_unchanged else None
+                yield FieldValues(table, batch, node, table_values, read_by)
             first_row += values.length
 
     def _reader(self, columns: list[Node]) -> _Reader:
@@ -125,6 +134,12 @@ class UnitFlattener:
             if not repeats_folder(values, column, spelled):
                 self.surveys[MAIN_TABLE].unlike_folder.add(column.name)
             yield values
+
+    def source_chunk(self, field: FieldValues) -> SourceChunk | None:
+        """The chunk in the source that holds just the values of a leaf field, if there is one."""
+        if isinstance(field.read_by, UnitReader | TableReader):
+            return field.read_by.source_chunk(field.node)
+        return None
 
     def flatten(
         self, field: FieldValues, sink: Sink | None, bit_sink: BitSink | None = None

@@ -14,6 +14,7 @@ from mapflat.parquet import vector as vec
 from mapflat.parquet.footer import FooterReader
 from mapflat.parquet.join import join
 from mapflat.parquet.reader import PageReader
+from mapflat.parquet.reuse import SourceChunk
 from mapflat.parquet.schema import Node
 from mapflat.parquet.vector import Vector
 from mapflat.pipeline.convert.bands import CHUNKS_JOINED_AT_ONCE, Band
@@ -63,6 +64,13 @@ class UnitReader:
             return
         limit = SizeLimit(self._memory)
         yield vec.concat([self._column_of(source, node, limit) for source in self._sources], node)
+
+    def source_chunk(self, node: Node) -> SourceChunk | None:
+        """The one chunk that holds a leaf column in all of the band's rows, if there is one."""
+        group = self._sources[0]
+        if self._is_streamed or len(self._sources) > 1 or not isinstance(group, LargeRowGroup):
+            return None
+        return group.source_chunk(node)
 
     def folder_column(self, node: Node) -> Iterator[Vector]:
         """A Hive partition key as a column: one vector for each of the band's batches."""

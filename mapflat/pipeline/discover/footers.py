@@ -41,6 +41,7 @@ class RowGroupSizes(Struct, frozen=True, array_like=True, gc=False):
     chunks: int
     decoded_size: int  # the memory that flattening it takes
     largest_column: int  # the decoded size of its largest top-level column
+    is_mostly_flat: bool = False  # whether top-level leaves take up over half of its size
     deleted: bytes = b""  # the packed positions of the rows that a table deletes; not in `rows`
     # Once it has been decoded to measure it: its rows as batches that each fit a unit's memory.
     measured_batches: tuple[int, ...] = ()
@@ -176,9 +177,12 @@ def sizes_of(group: wire.GroupOutline, schema: FileSchema, totals: Counter[str])
     }
     for name, size in column_sizes.items():
         totals[name] = totals.get(name, 0) + size
+    stored_size = sum(chunk.size for chunk in chunks)
+    flat_size = sum(chunks[leaf].size for leaf in schema.top_level_leaves)
     return RowGroupSizes(
         rows=group.num_rows,
-        size=sum(chunk.size for chunk in chunks),
+        size=stored_size,
+        is_mostly_flat=2 * flat_size > stored_size,
         chunks=len(chunks),
         decoded_size=size_before[-1],
         largest_column=max(column_sizes.values(), default=0),
