@@ -19,7 +19,11 @@ _MICROS_PER_DAY = 86_400 * 10**6
 
 
 class NeedsNanosecondsError(Exception):
-    """An INT96 column has digits that microseconds would drop. Its argument is the place."""
+    """An INT96 column has digits that microseconds would drop."""
+
+    def __init__(self, place: Place) -> None:
+        super().__init__(place)
+        self.place = place
 
 
 def can_adapt(stored: Scalar, target: Scalar) -> bool:

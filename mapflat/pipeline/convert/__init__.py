@@ -2,5 +2,5 @@
 
 Planning, in the coordinator: arrangement, bands, small_folders, units.
 One unit, in a worker: a reader (unit_, table_ or published_reader), unit_flattener, piece.
-Correcting the plan: assumptions, measuring, layout_search, schema_growth.
+Correcting the plan: assumptions, measuring, layouts, schema_growth.
 """

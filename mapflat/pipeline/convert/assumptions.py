@@ -105,6 +105,6 @@ def _result_or_obstacle(action: Callable[[T], R], task: T) -> R | Obstacle:
     except SwellingError:
         return RowsTooLarge()
     except NeedsNanosecondsError as error:
-        return NeedsNanoseconds(error.args[0])
+        return NeedsNanoseconds(error.place)
     except TooManyChunksError as error:
         return TooManyChunks(error.folders_that_fit)

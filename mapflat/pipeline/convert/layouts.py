@@ -9,7 +9,7 @@ from mapflat.flatten.key_text import MOST_IN_A_TABLE, text_length
 from mapflat.flatten.layout import Overflow, decide, follows
 from mapflat.flatten.survey import Survey
 from mapflat.flatten.tables import Table
-from mapflat.pipeline.convert.recipe import Layouts, Surveys
+from mapflat.pipeline.convert.spec import Layouts, Surveys
 from mapflat.pipeline.discover.published import PublishedSchema
 
 
@@ -21,21 +21,21 @@ class LayoutSearch:
     ) -> None:
         self._tables = tables
         self._staying = {
-            t.name: published.staying_columns(t) if published else None for t in tables
+            table.name: published.staying_columns(table) if published else None for table in tables
         }
         self._places = {
             name: published_places(staying) if staying else {}
             for name, staying in self._staying.items()
         }
         # How many columns a single list or map may make.
-        self._rooms = {table.name: table.max_columns for table in tables}
+        self._column_limits = {table.name: table.max_columns for table in tables}
         self.layouts: Layouts = {table.name: {} for table in tables}
         for table in tables:
             self._decide(table, sampled[table.name] if sampled else Survey())
 
     def _decide(self, table: Table, survey: Survey) -> bool:
-        """Take the layout that a survey calls for. Tells whether it was made under that one."""
-        layout = decide(table, survey, self._rooms[table.name], self._places[table.name])
+        """Take the layout that a survey calls for. Tells whether the survey already followed it."""
+        layout = decide(table, survey, self._column_limits[table.name], self._places[table.name])
         # A key once watched stays watched, or two rounds could undo each other for ever.
         old = self.layouts[table.name]
         watching = {
@@ -60,17 +60,21 @@ class LayoutSearch:
         return settled if len(settled) == len(tables) else None
 
     def _settle_table(self, table: Table, survey: Survey) -> FlatTable | None:
-        """While the table is too large, the room of each list or map is halved."""
+        """The flat table; or None if the survey was not made under the layout that it calls for.
+
+        While the table is too large, the columns allowed to each list or map are halved.
+        """
         while self._decide(table, survey):
             flat = plan_columns(table, survey, self.layouts[table.name], self._staying[table.name])
-            if _fits(flat, table) or not self._rooms[table.name]:
+            if _fits(flat, table) or not self._column_limits[table.name]:
                 return flat
-            self._rooms[table.name] //= 2
+            self._column_limits[table.name] //= 2
         return None
 
 
 def _fits(flat: FlatTable, table: Table) -> bool:
     if len(flat.columns) > table.max_columns:
         return False
-    paths = [column.path for column in flat.columns] + [each.path for each in flat.containers]
+    paths = [column.path for column in flat.columns]
+    paths += [container.path for container in flat.containers]
     return text_length(paths) <= MOST_IN_A_TABLE

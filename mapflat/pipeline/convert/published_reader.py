@@ -51,9 +51,9 @@ class PublishedReader:
 
     def folder_column(self, node: Node) -> Iterator[Vector]:
         """A partition key as a column, which it may be already."""
-        described = self._files.column_map
-        if described.partition_keys:
-            value = partition_values(described.partition).get(node.name)
+        column_map = self._files.column_map
+        if column_map.partition_keys:
+            value = partition_values(column_map.partition).get(node.name)
             return iter([partition_column(value, node, self._rows)])
         stored = self._fields.get(node.name)
         if stored is None or stored.scalar == node.scalar:
@@ -61,11 +61,11 @@ class PublishedReader:
         return iter([self._from_folder_names(node)])
 
     def _from_folder_names(self, node: Node) -> Vector:
-        """A folded key in another type, from its parts' paths: a number has lost its spelling."""
+        """A folded key in a new type, from its parts' paths: stored, 007 may have become 7."""
         groups = self._files.row_groups[MAIN_TABLE][: self._group]
         start = sum(numbers.rows for numbers in groups) + self._start
         end = start + self._rows
-        runs = []
+        vectors = []
         range_end = 0
         for row_range in self._files.column_map.ranges:
             range_start = range_end
@@ -73,8 +73,8 @@ class PublishedReader:
             rows = min(end, range_end) - max(start, range_start)
             values = {partition_values(part.partition).get(node.name) for part in row_range.parts}
             if rows > 0 and len(values) == 1:
-                runs.append(partition_column(values.pop(), node, rows))
-        column = vec.concat(runs, node)
+                vectors.append(partition_column(values.pop(), node, rows))
+        column = vec.concat(vectors, node)
         if column.length != self._rows:
             raise RefusedError(
                 f"the type of {node.name!r} cannot change: some originals have gone, and format 1 "
