@@ -1,4 +1,4 @@
-"""Steps between Arrow and numpy."""
+"""Arrow arrays taken apart into numpy's masks and numbers, and put together from them."""
 
 from __future__ import annotations
 
@@ -14,6 +14,9 @@ Numbers = NDArray[Any]
 # The same rows of some top-level columns, by name.
 Columns = dict[str, pa.Array]
 
+# Sorting a number costs about as much as going through this many that do not occur.
+_NUMBERS_WORTH_A_SORT = 64
+
 
 def mask_of(booleans: pa.Array) -> Mask:
     """True where the array is; false where it is false or null."""
@@ -22,6 +25,7 @@ def mask_of(booleans: pa.Array) -> Mask:
 
 
 def present(array: pa.Array) -> Mask:
+    """Which values are not null."""
     return mask_of(array.is_valid()) if array.null_count else np.ones(len(array), np.bool_)
 
 
@@ -31,6 +35,16 @@ def only(array: pa.Array, chosen: Mask) -> pa.Array:
 
 def first_true(mask: Mask) -> int | None:
     return int(mask.argmax()) if mask.any() else None
+
+
+def has_repeats(numbers: Numbers, limit: int) -> bool:
+    """Whether any of the numbers, which are all below `limit`, occurs twice."""
+    if limit > _NUMBERS_WORTH_A_SORT * len(numbers):
+        ordered = np.sort(numbers)
+        return bool((ordered[1:] == ordered[:-1]).any())
+    occurs = np.zeros(limit, np.bool_)
+    occurs[numbers] = True
+    return bool(np.count_nonzero(occurs) < len(numbers))
 
 
 def are_identical(left: pa.Array, right: pa.Array) -> bool:
@@ -97,9 +111,9 @@ def lists_of(lengths: Numbers, items: pa.Array, valid: Mask | None = None) -> pa
 
 
 def structs_of(fields: list[pa.Array], valid: Mask | None = None) -> pa.Array:
-    return pa.StructArray.from_arrays(
-        fields, list(map(str, range(len(fields)))), mask=_nulls(valid)
-    )
+    """Structs whose fields are named by their positions."""
+    names = [str(position) for position in range(len(fields))]
+    return pa.StructArray.from_arrays(fields, names, mask=_nulls(valid))
 
 
 def fields_of(structs: pa.Array, count: int) -> list[pa.Array]:

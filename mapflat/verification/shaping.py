@@ -1,12 +1,15 @@
 """What DuckDB read, in the shape of the column map's schema and less the keys that rules omit.
 
-A list is a large list, a map a large list of structs of key and value, and a string under
-parse_json a struct of its object, if it is one, and its text. A keyed list is a struct of its map,
-its keys, and itself if it lacks a key. Fields go by position. Any array may have Arrow's null type
-instead.
+- A list is a large list, and a map a large list of structs of key and value.
+- A string under `parse_json` is a struct of its object, if it is one, and its text.
+- A keyed list is a struct of its map, its keys, and the list itself if an entry lacks a key.
+
+Fields go by position. Any array may have Arrow's null type instead.
 """
 
 from __future__ import annotations
+
+from mapflat.verification.leaves import exact_leaves, misread, require_gregorian
 
 import re
 import struct
@@ -37,148 +40,137 @@ from mapflat.verification.parsed_json import objects_in
 from mapflat.verification.schemas import require_type, sources_of
 from mapflat.verification.verdict import MismatchError, UnreadableError
 
-# From these on, the Julian calendar of older Java writers agrees with the Gregorian one.
-_GREGORIAN_DAYS, _GREGORIAN_SECONDS = -141_427, -2_208_988_800
+# The keys whose text in a rule's patterns is the one that Arrow gives them.
+_PLAINLY_SPELLED_KINDS = (*TEXT_KINDS, "int", "uint", "bool")
 
-_ARROW_KINDS = {
-    "bool": pa.types.is_boolean,
-    "int": pa.types.is_signed_integer,
-    "uint": pa.types.is_unsigned_integer,
-    "float": pa.types.is_floating,
-    "decimal": pa.types.is_decimal,
-    "date": pa.types.is_date32,
-    "time": pa.types.is_time,
-    "timestamp": pa.types.is_timestamp,
-    "interval": pa.types.is_interval,
-    **dict.fromkeys((*TEXT_KINDS, "uuid"), pa.types.is_large_string),
-}
+
+def shape_output(array: pa.Array, node: Node) -> pa.Array:
+    """Flat cells in the shape of their node. No rule and no old calendar applies to them."""
+    return Shaper(settings=None, calendar=None).shape(array, node, node)
 
 
 @dataclass(frozen=True)
 class Shaper:
-    """Without arguments it suits the output, to which no rule and no old calendar applies."""
+    """Shapes the columns of parts that have one calendar."""
 
-    settings: Settings | None = None
-    calendar: Calendar | None = None
+    settings: Settings | None
+    calendar: Calendar | None
 
     def shape(self, array: pa.Array, stored: Node, node: Node, place: Place = ()) -> pa.Array:
-        """`array`, which its file declares as `stored`, as values of `node`."""
+        """`array`, which its file declares as `stored`, as values of the column map's `node`."""
         if array.null_count == len(array):
             return pa.nulls(len(array))
         if node.key_field:
-            return self._keyed(self.shape(array, stored, node.entry_list, place), node, place)
+            return self._keyed_lists(self.shape(array, stored, node.entry_list, place), node, place)
         if node.cast and stored.kind != "leaf":
             raise UnreadableError(f"a rule casts its {stored.kind} to mapflat's own JSON")
         if stored is not node and not node.cast:
             require_type(stored, node, place)
+
         if stored.kind == "leaf":
-            leaf = self._leaf(array, stored.scalar, node, place)
-            return self._parsed(leaf, node, place) if node.kind == "union" else leaf
+            leaves = self._leaves(array, stored.scalar, node, place)
+            return self._parsed(leaves, node, place) if node.kind == "union" else leaves
         if stored.kind == "struct":
             return structs_of(self._fields(array, stored, node, place), present(array))
         if not (pa.types.is_map(array.type) or pa.types.is_large_list(array.type)):
-            raise _misread(stored, array)
-        lengths, items = items_of(array)
+            raise misread(stored, array)
         if node.kind == "map":
-            entry = stored if stored.kind == "map" else stored.item
-            keys, values = self._fields(items, entry, node, place)
-            if stored.kind == "list" and keys.null_count:
-                raise MismatchError(f"{dotted(place)} is a map, but the source has a null key")
-            entries = structs_of([keys, values])
-            return self._filtered(lists_of(lengths, entries, present(array)), node, place)
+            return self._maps(array, stored, node, place)
+        return self._lists(array, stored, node, place)
+
+    def _leaves(self, array: pa.Array, stored: Scalar, node: Node, place: Place) -> pa.Array:
+        leaves = exact_leaves(array, stored)
+        if self.calendar:
+            require_gregorian(leaves, stored, self.calendar)
+        if node.cast and stored != node.scalar:
+            if stored.kind == "other":
+                raise UnreadableError(f"DuckDB may encode a {stored} anew as it reads it")
+            return as_cast(leaves, stored, node.scalar, place)
+        if node.scalar.kind == "float" and stored.kind in ("int", "uint"):
+            return as_doubles(leaves, place)
+        return leaves
+
+    def _fields(self, array: pa.Array, stored: Node, node: Node, place: Place) -> list[pa.Array]:
+        """The fields of `node`. One that the stored structs lack is null."""
+        if not pa.types.is_struct(array.type) or array.type.num_fields != len(stored.children):
+            raise misread(stored, array)
+        stored_names = [field.name for field in stored.children]
+        arrays = dict(zip(stored_names, array.flatten(), strict=True))
+        sources = sources_of(stored, node.children)
+        fields = []
+        for child in node.children:
+            source = sources.get(child.name)
+            if source:
+                fields.append(self.shape(arrays[source.name], source, child, (*place, child.name)))
+            else:
+                fields.append(pa.nulls(len(array)))
+        return fields
+
+    def _maps(self, array: pa.Array, stored: Node, node: Node, place: Place) -> pa.Array:
+        """A part may store maps as lists of key and value."""
+        lengths, entries = items_of(array)
+        stored_entry = stored if stored.kind == "map" else stored.item
+        keys, values = self._fields(entries, stored_entry, node, place)
+        if stored.kind == "list" and keys.null_count:
+            raise MismatchError(f"{dotted(place)} is a map, but the source has a null key")
+        maps = lists_of(lengths, structs_of([keys, values]), present(array))
+        return self._with_wanted_keys(maps, node.key, place)
+
+    def _lists(self, array: pa.Array, stored: Node, node: Node, place: Place) -> pa.Array:
+        """A part may store lists of key and value as maps."""
+        lengths, items = items_of(array)
         if stored.kind == "map":
             items = structs_of(self._fields(items, stored, node.item, (*place, "element")))
         else:
             items = self.shape(items, stored.item, node.item, (*place, "element"))
         return lists_of(lengths, items, present(array))
 
-    def _leaf(self, array: pa.Array, scalar: Scalar, node: Node, place: Place) -> pa.Array:
-        leaf = exact_leaf(array, scalar)
-        self._require_gregorian(leaf, scalar)
-        if node.cast and scalar != node.scalar:
-            if scalar.kind == "other":
-                raise UnreadableError(f"DuckDB may encode a {scalar} anew as it reads it")
-            return as_cast(leaf, scalar, node.scalar, place)
-        if node.scalar.kind == "float" and scalar.kind in ("int", "uint"):
-            return as_doubles(leaf, place)
-        return leaf
+    def _parsed(self, texts: pa.Array, node: Node, place: Place) -> pa.Array:
+        object_node = node.children[0]
+        objects = self._with_wanted_keys(objects_in(texts), object_node.key, place)
+        return structs_of([objects, texts], present(texts))
 
-    def _fields(self, array: pa.Array, stored: Node, node: Node, place: Place) -> list[pa.Array]:
-        if not pa.types.is_struct(array.type) or array.type.num_fields != len(stored.children):
-            raise _misread(stored, array)
-        arrays = {f.name: a for f, a in zip(stored.children, array.flatten(), strict=True)}
-        sources = sources_of(stored, node.children)
-        fields = []
-        for child in node.children:
-            if own := sources.get(child.name):
-                fields.append(self.shape(arrays[own.name], own, child, (*place, child.name)))
-            else:
-                fields.append(pa.nulls(len(array)))
-        return fields
-
-    def _require_gregorian(self, leaf: pa.Array, scalar: Scalar) -> None:
-        if not (calendar := self.calendar):
-            return
-        int96 = scalar.physical == Physical.INT96
-        if scalar.kind == "date" and calendar.dates != "gregorian":
-            first = _GREGORIAN_DAYS
-        elif scalar.kind == "timestamp" and (
-            calendar.julian_int96 if int96 else calendar.julian_int64
-        ):
-            first = _GREGORIAN_SECONDS * TICKS_PER_SECOND[leaf.type.unit]
-        else:
-            return
-        if pc.min(integers(leaf)).as_py() < first:
-            raise UnreadableError("it has Julian dates, which DuckDB takes for Gregorian ones")
-
-    def _filtered(self, maps: pa.Array, node: Node, place: Place) -> pa.Array:
-        return self._with_wanted_keys(maps, 0, node.key, place)
-
-    def _with_wanted_keys(
-        self, lists: pa.Array, position: int, key: Node, place: Place
-    ) -> pa.Array:
-        """Lists of entries, whose key is the field at `position`, less what rules leave out."""
-        rule = self.settings.rule(dotted(place)) if self.settings else ColumnRule()
-        if key.kind != "leaf" or (rule.include_keys is None and not rule.exclude_keys):
-            return lists
-        if not len(entries := items_of(lists)[1]):
-            return lists
-        if key.scalar.kind not in (*TEXT_KINDS, "int", "uint", "bool"):
-            raise UnreadableError(f"a rule filters its {key} keys by mapflat's own spelling")
-        keys = fields_of(entries, position + 1)[position].cast(pa.large_string())
-        coded = keys.dictionary_encode(null_encoding="encode")
-        wanted = [
-            (rule.include_keys is None or _matches(text, rule.include_keys))
-            and not _matches(text, rule.exclude_keys)
-            for text in coded.dictionary.to_pylist()
-        ]
-        return some_items(lists, np.array(wanted)[coded.indices.to_numpy()])
-
-    def _keyed(self, lists: pa.Array, node: Node, place: Place) -> pa.Array:
+    def _keyed_lists(self, lists: pa.Array, node: Node, place: Place) -> pa.Array:
+        map_node = node.children[0]
         names = [field.name for field in node.entry_list.item.children]
-        position = names.index(node.key_field)
-        lists = self._with_wanted_keys(lists, position, node.children[0].key, place)
-        valid = present(lists)
+        key_position = names.index(node.key_field)
+        lists = self._with_wanted_keys(lists, map_node.key, place, key_position)
+        is_present = present(lists)
+
         lengths, entries = items_of(lists)
-        has_key = present(fields_of(entries, len(names))[position])
+        has_key = present(fields_of(entries, len(names))[key_position])
         lacks_a_key = np.bincount(owners_of(lengths)[~has_key], minlength=len(lists)) > 0
         whole_entries = only(entries, np.repeat(lacks_a_key, lengths))
         whole_lists = lists_of(lengths * lacks_a_key, whole_entries, lacks_a_key)
 
         lengths, entries = items_of(some_items(lists, has_key))
         other_fields = fields_of(entries, len(names))
-        keys = other_fields.pop(position)
-        maps = lists_of(lengths, structs_of([keys, structs_of(other_fields)]), valid)
-        return structs_of([maps, lists_of(lengths, keys, valid), whole_lists], valid)
+        keys = other_fields.pop(key_position)
+        maps = lists_of(lengths, structs_of([keys, structs_of(other_fields)]), is_present)
+        return structs_of([maps, lists_of(lengths, keys, is_present), whole_lists], is_present)
 
-    def _parsed(self, texts: pa.Array, node: Node, place: Place) -> pa.Array:
-        objects = objects_in(texts)
-        return structs_of([self._filtered(objects, node.children[0], place), texts], present(texts))
+    def _with_wanted_keys(
+        self, lists: pa.Array, key: Node, place: Place, key_position: int = 0
+    ) -> pa.Array:
+        """Lists of entries, less those whose key the rules leave out."""
+        rule = self.settings.rule(dotted(place)) if self.settings else ColumnRule()
+        filters_keys = rule.include_keys is not None or rule.exclude_keys
+        if not filters_keys or key.kind != "leaf":
+            return lists
+        _, entries = items_of(lists)
+        if not len(entries):
+            return lists
+        if key.scalar.kind not in _PLAINLY_SPELLED_KINDS:
+            raise UnreadableError(f"a rule filters its {key} keys by mapflat's own spelling")
+        keys = fields_of(entries, key_position + 1)[key_position].cast(pa.large_string())
+        coded = keys.dictionary_encode(null_encoding="encode")
+        is_wanted = np.array([_is_wanted(text, rule) for text in coded.dictionary.to_pylist()])
+        return some_items(lists, is_wanted[coded.indices.to_numpy()])
 
 
-def shape_output(array: pa.Array, node: Node) -> pa.Array:
-    """Flat cells in the shape of their node. No rule and no old calendar applies to them."""
-    return Shaper().shape(array, node, node)
+def _is_wanted(key: str | None, rule: ColumnRule) -> bool:
+    is_included = rule.include_keys is None or _matches(key, rule.include_keys)
+    return is_included and not _matches(key, rule.exclude_keys)
 
 
 def _matches(key: str | None, patterns: tuple[str, ...]) -> bool:
@@ -186,61 +178,3 @@ def _matches(key: str | None, patterns: tuple[str, ...]) -> bool:
         return False
     regexes = (".*".join(map(re.escape, pattern.split("*"))) for pattern in patterns)
     return any(re.fullmatch(regex, key, re.DOTALL) for regex in regexes)
-
-
-def _misread(declared: Node | Scalar, array: pa.Array) -> UnreadableError:
-    return UnreadableError(f"DuckDB reads its {declared} as {array.type}")
-
-
-def exact_leaf(array: pa.Array, scalar: Scalar) -> pa.Array:
-    """The values under a type whose equality is exact, provided that DuckDB kept all of each."""
-    if scalar.physical == Physical.INT96 and pa.types.is_struct(array.type):
-        return _instants(*array.flatten())
-    if not _ARROW_KINDS.get(scalar.kind, pa.types.is_large_binary)(array.type):
-        raise _misread(scalar, array)
-    if scalar.unit and TICKS_PER_SECOND[array.type.unit] < TICKS_PER_SECOND[scalar.unit]:
-        raise _misread(scalar, array)
-    if scalar.kind == "timestamp":
-        return array.view(pa.timestamp(array.type.unit))
-    if scalar.kind == "uuid":
-        uuids = (text and bytes.fromhex(text.replace("-", "")) for text in array.to_pylist())
-        return pa.array(uuids, pa.large_binary())
-    if scalar.kind == "interval":  # to DuckDB a month equals 30 days
-        return pa.array(map(_interval_bytes, array.to_pylist()), pa.large_binary())
-    return array
-
-
-def as_stored(values: pa.Array, own: Scalar, stored: Scalar) -> pa.Array:
-    """Values as a column holds them whose target cannot read their own type."""
-    if values.null_count == len(values):
-        return pa.nulls(len(values))
-    if stored.kind == "timestamp":
-        return values.cast(pa.timestamp(stored.unit))
-    if own.kind == "timestamp":
-        return integers(values.cast(pa.timestamp(own.unit)))
-    if own.kind == "time":
-        return integers(values.cast((pa.time32 if own.unit == "ms" else pa.time64)(own.unit)))
-    if stored.kind != "string" or own.kind in TEXT_KINDS:
-        return values
-    if own.kind == "decimal":
-        return values.cast(pa.decimal128(own.precision, own.scale)).cast(pa.large_string())
-    return pa.array((v if v is None else v.hex() for v in values.to_pylist()), pa.large_string())
-
-
-def _interval_bytes(interval: tuple[int, int, int] | None) -> bytes | None:
-    if interval is None:
-        return None
-    months, days, nanoseconds = interval
-    return struct.pack("<3I", months % 2**32, days % 2**32, nanoseconds // 10**6 % 2**32)
-
-
-def _instants(dates: pa.Array, times: pa.Array) -> pa.Array:
-    nanoseconds = integers(times)
-    whole = not (nanoseconds.fill_null(0).to_numpy() % 1000).any()
-    unit, ticks = ("us", pc.divide(nanoseconds, 1000)) if whole else ("ns", nanoseconds)
-    try:
-        days = integers(dates).cast(pa.int64())
-        midnights = pc.multiply_checked(days, 86_400 * TICKS_PER_SECOND[unit])
-        return pc.add_checked(midnights, ticks).view(pa.timestamp(unit))
-    except pa.ArrowInvalid:
-        raise UnreadableError("it has an INT96 value at the end of the range") from None

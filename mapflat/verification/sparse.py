@@ -1,4 +1,4 @@
-"""Flat columns as their cells that are not null, for tables in which few are."""
+"""Flat columns, either as Arrow arrays or, where few cells have a value, as only those cells."""
 
 from __future__ import annotations
 
@@ -11,9 +11,6 @@ import pyarrow as pa
 
 from mapflat.verification.arrays import Numbers, present
 
-# Sorting a value costs about as much as going through this many empty cells.
-_CELLS_WORTH_A_SORT = 64
-
 
 @dataclass(frozen=True)
 class SparseColumn:
@@ -24,25 +21,24 @@ class SparseColumn:
     values: pa.Array
 
     @classmethod
-    def of_nulls(cls, length: int, kind: pa.DataType) -> SparseColumn:
-        return cls(length, np.zeros(0, np.int64), pa.nulls(0, kind))
+    def of_nulls(cls, length: int, data_type: pa.DataType) -> SparseColumn:
+        return cls(length, np.zeros(0, np.int64), pa.nulls(0, data_type))
 
     def __len__(self) -> int:
         return self.length
 
     def slice(self, start: int, length: int) -> SparseColumn:
         first, end = self.rows.searchsorted([start, start + length]).tolist()
-        return SparseColumn(
-            length, self.rows[first:end] - start, self.values.slice(first, end - first)
-        )
+        values = self.values.slice(first, end - first)
+        return SparseColumn(length, self.rows[first:end] - start, values)
 
     def take(self, rows: pa.Array) -> pa.Array:
-        """As Arrow's: a null row gives a null."""
+        """The cells in these rows. As in Arrow, a null row gives a null."""
         if not len(self.rows):
             return pa.nulls(len(rows))
         wanted = rows.fill_null(-1).to_numpy()
-        places = self.rows.searchsorted(wanted).clip(max=len(self.rows) - 1)
-        return self.values.take(pa.array(places, mask=self.rows[places] != wanted))
+        nearest = self.rows.searchsorted(wanted).clip(max=len(self.rows) - 1)
+        return self.values.take(pa.array(nearest, mask=self.rows[nearest] != wanted))
 
 
 Column: TypeAlias = pa.Array | SparseColumn
@@ -57,9 +53,8 @@ def end_to_end(columns: Sequence[Column]) -> Column:
     starts = np.cumsum([0, *map(len, columns)])
     counts = [len(column.rows) for column in columns]
     rows = np.concatenate([column.rows for column in columns]) + np.repeat(starts[:-1], counts)
-    return SparseColumn(
-        int(starts[-1]), rows, pa.concat_arrays([column.values for column in columns])
-    )
+    values = pa.concat_arrays([column.values for column in columns])
+    return SparseColumn(int(starts[-1]), rows, values)
 
 
 def nulls_like(column: Column) -> Column:
@@ -82,13 +77,3 @@ def as_array(column: Column) -> pa.Array:
     if isinstance(column, SparseColumn):
         return column.take(pa.array(np.arange(column.length)))
     return column
-
-
-def has_repeats(cells: Numbers, count: int) -> bool:
-    """Whether a cell's number, each below `count`, occurs twice."""
-    if count > _CELLS_WORTH_A_SORT * len(cells):
-        ordered = np.sort(cells)
-        return bool((ordered[1:] == ordered[:-1]).any())
-    taken = np.zeros(count, np.bool_)
-    taken[cells] = True
-    return bool(np.count_nonzero(taken) < len(cells))

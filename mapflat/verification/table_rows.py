@@ -6,6 +6,8 @@ file lacks and leaving out deleted rows are done here anew, on Arrow arrays.
 
 from __future__ import annotations
 
+from mapflat.verification.leaves import misread
+
 import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -22,8 +24,8 @@ from mapflat.parquet.types import Scalar
 from mapflat.parquet.wire import Physical
 from mapflat.pipeline.discover.footers import Part
 from mapflat.sources.tables.schema import Constant, TableField, TableSchema
-from mapflat.verification.arrays import items_of, lists_of, only, present, structs_of
-from mapflat.verification.deletes import Deletes
+from mapflat.verification.arrays import Columns, Mask, items_of, lists_of, only, present, structs_of
+from mapflat.verification.deletes import DeleteReader
 from mapflat.verification.engine import Engine, RowStream, SizedFile
 from mapflat.verification.shaping import Shaper
 from mapflat.verification.task import ComparisonTask
@@ -31,45 +33,54 @@ from mapflat.verification.verdict import MismatchError, UnreadableError
 
 
 def table_rows(
-    engine: Engine, task: ComparisonTask, batch: int
-) -> Iterator[tuple[dict[str, pa.Array], int]]:
+    engine: Engine, task: ComparisonTask, batch_rows: int
+) -> Iterator[tuple[Columns, int]]:
     """Batches of the task's columns in the shape of the column map, each with its row count."""
+    footers = FooterReader()
+    deletes = DeleteReader(engine, task.folder)
+    for part in task.source.parts:
+        if not part.row_groups:
+            continue
+        footer = footers.read(task.folder / part.path, part.size)
+        stored_rows = footer.decode(wire.FileOutline).num_rows
+        is_live = deletes.live_rows(task.source.table_files[part.path], stored_rows)
+        _require_count(part, int(is_live.sum()))
+        if part.rows:
+            yield from _live_rows(engine, task, part, footer.schema.root, is_live, batch_rows)
+
+
+def _live_rows(
+    engine: Engine, task: ComparisonTask, part: Part, stored: Node, is_live: Mask, batch_rows: int
+) -> Iterator[tuple[Columns, int]]:
     table = task.source.table
     assert table
     fields = [field for field in table.columns if field.name in task.fields_to_read]
-    footers = FooterReader()
-    deletes = Deletes(engine, task.folder)
-    for part in (part for part in task.source.parts if part.row_groups):
-        file = task.source.table_files[part.path]
-        footer = footers.read(task.folder / part.path, part.size)
-        live = deletes.live_rows(file, footer.decode(wire.FileOutline).num_rows)
-        _require_count(part, int(live.sum()))
-        if not part.rows:
-            continue
-        stored = footer.schema.root
-        in_file = _InFile(table, dict(file.partition_values))
-        numbers = in_file.numbers(stored, fields)
-        files = [SizedFile(task.folder / part.path, part.size)] if numbers else []
-        reader = RowStream(engine.read(files, list(numbers.values()), batch))
-        shaper = Shaper(task.settings, part.calendar)
-        for start in range(0, len(live), batch):
-            chosen = live[start : start + batch]
-            count = int(chosen.sum())
-            arrays = dict(zip(numbers, reader.take(len(chosen)) if numbers else [], strict=True))
-            columns = dict.fromkeys(task.fields_to_read, pa.nulls(count))
-            for field in fields if count else ():
-                place = (field.name,)
-                if field.name in arrays:
-                    own = stored.children[numbers[field.name]]
-                    array, node = in_file.read(only(arrays[field.name], chosen), own, field, place)
-                else:
-                    array, node = in_file.unstored(field, place, count)
-                columns[field.name] = shaper.shape(
-                    array, node, task.fields_to_read[field.name], place
-                )
-            if count:
-                yield columns, count
-        reader.require_end()
+    finder = _FieldFinder(table, dict(task.source.table_files[part.path].partition_values))
+    positions = finder.positions(stored, fields)
+    files = [SizedFile(task.folder / part.path, part.size)] if positions else []
+    stream = RowStream(engine.read(files, list(positions.values()), batch_rows))
+    shaper = Shaper(task.settings, part.calendar)
+
+    def shaped(arrays: Columns, count: int) -> Columns:
+        columns = dict.fromkeys(task.fields_to_read, pa.nulls(count))
+        for field in fields:
+            name = field.name
+            if name in arrays:
+                stored_field = stored.children[positions[name]]
+                array, node = finder.as_declared(arrays[name], stored_field, field, (name,))
+            else:
+                array, node = finder.filled_in(field, (name,), count)
+            columns[name] = shaper.shape(array, node, task.fields_to_read[name], (name,))
+        return columns
+
+    for start in range(0, len(is_live), batch_rows):
+        chosen = is_live[start : start + batch_rows]
+        batch = stream.take(len(chosen)) if positions else []
+        count = int(chosen.sum())
+        if count:
+            live = [only(array, chosen) for array in batch]
+            yield shaped(dict(zip(positions, live, strict=True)), count), count
+    stream.require_end()
 
 
 def _require_count(part: Part, live: int) -> None:
@@ -81,78 +92,88 @@ def _require_count(part: Part, live: int) -> None:
 
 
 @dataclass(frozen=True)
-class _InFile:
+class _FieldFinder:
+    """Finds a table's fields in one data file. With each array it gives the node that it is of."""
+
     table: TableSchema
     partition_values: dict[Place, Constant]
 
-    def numbers(self, struct: Node, fields: Sequence[TableField]) -> dict[str, int]:
+    def positions(self, stored: Node, fields: Sequence[TableField]) -> dict[str, int]:
         """By the name of each field that a stored struct has, its position there."""
         fold = str.lower if self.table.ignores_case else str
         by_id: dict[int | None, int] = {}
         by_name: dict[str, int] = {}
-        for number, child in enumerate(struct.children):
+        for position, child in enumerate(stored.children):
             if self.table.uses_ids and child.field_id is not None:
-                by_id[child.field_id] = number
+                by_id[child.field_id] = position
             else:
-                by_name[fold(child.name)] = number
-        numbers: dict[str, int] = {}
+                by_name[fold(child.name)] = position
+        positions: dict[str, int] = {}
         for field in fields:
-            candidates = [by_id.get(field.id), *(by_name.get(fold(n)) for n in field.stored_names)]
-            numbers.update((field.name, number) for number in candidates if number is not None)
-        return numbers
+            if field.id in by_id:
+                positions[field.name] = by_id[field.id]
+            for name in map(fold, field.stored_names):
+                if name in by_name:
+                    positions[field.name] = by_name[name]
+        return positions
 
-    def unstored(self, field: TableField, place: Place, count: int) -> tuple[pa.Array, Node]:
+    def filled_in(self, field: TableField, place: Place, count: int) -> tuple[pa.Array, Node]:
+        """The values of a field that the file lacks: its partition's, its default, or null."""
         value = self.partition_values.get(place, field.default)
         if value is None:
             return pa.nulls(count), field.whole
         return pa.repeat(_decoded(value, field.node.scalar), count), field.node
 
-    def read(
+    def as_declared(
         self, array: pa.Array, stored: Node, field: TableField, place: Place
     ) -> tuple[pa.Array, Node]:
-        """A stored field's values with the table's fields and types, and the node for those."""
+        """A stored field's values, with the fields and the types that the table declares."""
         if array.null_count == len(array):
             return pa.nulls(len(array)), field.whole
         if stored.kind == "leaf":
             return _widened(array, stored.scalar, field.node)
         if stored.kind == "struct":
-            numbers = self.numbers(stored, field.children)
-            return self._struct(array, stored, field, numbers, place)
+            positions = self.positions(stored, field.children)
+            return self._structs(array, stored, field, positions, place)
         lengths, items = items_of(array)
         if stored.kind == "map":
-            items, node = self._struct(items, stored, field, {"key": 0, "value": 1}, place)
+            items, node = self._structs(items, stored, field, {"key": 0, "value": 1}, place)
         else:
-            items, element = self.read(items, stored.item, field.children[0], (*place, "element"))
-            node = replace(field.node, children=(element,))
+            (item_field,) = field.children
+            items, item = self.as_declared(items, stored.item, item_field, (*place, "element"))
+            node = replace(field.node, children=(item,))
         return lists_of(lengths, items, present(array)), node
 
-    def _struct(
+    def _structs(
         self,
         array: pa.Array,
         stored: Node,
         field: TableField,
-        numbers: dict[str, int],
+        positions: dict[str, int],
         place: Place,
     ) -> tuple[pa.Array, Node]:
         if not pa.types.is_struct(array.type) or array.type.num_fields != len(stored.children):
-            raise UnreadableError(f"DuckDB reads its {stored} as {array.type}")
+            raise misread(stored, array)
         stored_arrays = array.flatten()
         arrays = []
         nodes = []
         for child in field.children:
             below = (*place, child.name)
-            if (n := numbers.get(child.name)) is None:
-                own, node = self.unstored(child, below, len(array))
+            position = positions.get(child.name)
+            if position is None:
+                values, node = self.filled_in(child, below, len(array))
             else:
-                own, node = self.read(stored_arrays[n], stored.children[n], child, below)
-            arrays.append(own)
+                stored_child = stored.children[position]
+                values, node = self.as_declared(stored_arrays[position], stored_child, child, below)
+            arrays.append(values)
             nodes.append(node)
         return structs_of(arrays, present(array)), replace(field.node, children=tuple(nodes))
 
 
 def _widened(array: pa.Array, stored: Scalar, node: Node) -> tuple[pa.Array, Node]:
     declared = node.scalar
-    if stored.kind == declared.kind and stored.unit:  # its storage tells how it is read
+    # A time keeps the unit and the physical type of its file, which tell how DuckDB has read it.
+    if stored.kind == declared.kind and stored.unit:
         return array, replace(node, scalar=replace(stored, utc=declared.utc))
     if stored == declared:
         return array, node
@@ -180,16 +201,20 @@ def _arrow_type(scalar: Scalar) -> pa.DataType:
 
 
 def _decoded(stored: bytes, scalar: Scalar) -> pa.Scalar:
+    """A constant of the table's log, which is kept in the bytes that Parquet would store."""
     is_big_endian = scalar.physical == Physical.FIXED_LEN_BYTE_ARRAY
-    value: object = int.from_bytes(stored, "big" if is_big_endian else "little", signed=True)
+    number = int.from_bytes(stored, "big" if is_big_endian else "little", signed=True)
+    value: object
     if scalar.kind == "decimal":
-        value = Decimal(f"{value}e-{scalar.scale}")
+        value = Decimal(f"{number}e-{scalar.scale}")
     elif scalar.kind == "float":
         (value,) = struct.unpack("<f" if scalar.bits == 32 else "<d", stored)
     elif scalar.kind == "bool":
-        value = bool(value)
+        value = bool(number)
     elif scalar.kind == "uuid":
         value = str(UUID(bytes=stored))
     elif scalar.kind in ("string", "binary"):
         value = stored
+    else:
+        value = number
     return pa.scalar(value, _arrow_type(scalar))
