@@ -15,6 +15,7 @@ from mapflat.verification.arrays import (
     Mask,
     Numbers,
     first_true,
+    has_repeats,
     indexes_of,
     items_of,
     owners_of,
@@ -22,9 +23,8 @@ from mapflat.verification.arrays import (
     some_items,
 )
 from mapflat.verification.flat_cells import BLANK_TEXTS, FlatCells
-from mapflat.verification.parsed_json import Choice, choices_of_members, choices_of_texts
+from mapflat.verification.parsed_json import UnionChoice, choices_of_members, choices_of_texts
 from mapflat.verification.paths import NO_PATH, PathGroup, PathValues
-from mapflat.verification.sparse import has_repeats
 from mapflat.verification.verdict import MismatchError
 
 
@@ -134,7 +134,7 @@ def _check_parsed_json(cells: FlatCells, source: PathValues) -> Mask:
 
     promoted = np.zeros(0, np.int64)
     if not len(source):
-        choices = dict.fromkeys(group.below, Choice(np.zeros(0, np.int64), pa.nulls(0)))
+        choices = dict.fromkeys(group.below, UnionChoice(np.zeros(0, np.int64), pa.nulls(0)))
     elif is_column:
         choices = choices_of_texts(source.values, kept_texts)
     else:

@@ -14,7 +14,7 @@ from msgspec import Struct, structs
 from mapflat.errors import RefusedError
 from mapflat.execution.capacity import memory_slot
 from mapflat.verification.arrays import Columns, Numbers, indexes_of, items_of, owners_of, present
-from mapflat.verification.engine import DamagedError, Engine, open_engine
+from mapflat.verification.engine import DamagedError, DuckDbEngine, open_engine
 from mapflat.verification.flat_rows import FlatRows
 from mapflat.verification.schemas import beyond_duckdb
 from mapflat.verification.source_rows import folded_column, folder_rows
@@ -93,7 +93,7 @@ def _compare_cells(task: ComparisonTask) -> Difference | None:
 class _RowComparison:
     """Goes through the source's rows, and through the main table and the child tables with them."""
 
-    def __init__(self, engine: Engine, task: ComparisonTask) -> None:
+    def __init__(self, engine: DuckDbEngine, task: ComparisonTask) -> None:
         self._engine = engine
         self._task = task
         self._source_rows = task.partitions.rows

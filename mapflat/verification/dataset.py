@@ -28,7 +28,7 @@ from mapflat.pipeline.job import Job
 from mapflat.sources.snapshot import Dataset
 from mapflat.storage import Location
 from mapflat.text import counted
-from mapflat.verification.pairing import Pairing, PartIds, pair, recorded_sets
+from mapflat.verification.pairing import PartIds, PartPairing, pair, recorded_sets
 from mapflat.verification.parts import PartFindings, compare_parts
 from mapflat.verification.published import PublishedFiles, read_published
 from mapflat.verification.recording import record_verdicts
@@ -136,7 +136,7 @@ class _DatasetVerifier:
     def _verdict(
         self,
         published: PublishedFiles,
-        pairing: Pairing,
+        pairing: PartPairing,
         groups: list[PartIds],
         findings: PartFindings,
     ) -> Verdict:
@@ -181,7 +181,7 @@ class _DatasetVerifier:
             raise MismatchError(": ".join(filter(None, (error.part, error.cause)))) from None
 
     def _compare(
-        self, published: PublishedFiles, pairing: Pairing, groups: list[PartIds]
+        self, published: PublishedFiles, pairing: PartPairing, groups: list[PartIds]
     ) -> PartFindings:
         """Compare parts. Rewritten ones go apart, so that the others get verdicts all the same."""
         unchanged = [ids for ids in groups if all(map(pairing.is_unchanged, ids))]
@@ -193,7 +193,7 @@ class _DatasetVerifier:
         return findings
 
     def _findings(
-        self, published: PublishedFiles, pairing: Pairing, groups: list[PartIds]
+        self, published: PublishedFiles, pairing: PartPairing, groups: list[PartIds]
     ) -> PartFindings:
         if not groups:
             return PartFindings()
@@ -202,7 +202,7 @@ class _DatasetVerifier:
         except MismatchError as error:
             return PartFindings(problems=[str(error)])
 
-    def _check_checksums(self, pairing: Pairing) -> int:
+    def _check_checksums(self, pairing: PartPairing) -> int:
         """Check the files of the parts that cannot be compared. Gives the number of those parts."""
         recorded = recorded_sets(self._assessment)
         if not recorded:
@@ -223,7 +223,7 @@ class _DatasetVerifier:
             self._problems.append(f"{path} does not have the checksum that it was published with")
         return len(part_ids) if files else 0
 
-    def _check_listing(self, pairing: Pairing) -> None:
+    def _check_listing(self, pairing: PartPairing) -> None:
         """Note the parts that the source has and the output lacks, and the other way round."""
         assessment = self._assessment
         listed = self._job.dataset.parts
@@ -244,7 +244,7 @@ class _DatasetVerifier:
             parts = counted(len(gone), "part")
             self._problems.append(f"the output has the rows of {parts} that the source lacks")
 
-    def _not_covered(self, pairing: Pairing) -> Iterator[str]:
+    def _not_covered(self, pairing: PartPairing) -> Iterator[str]:
         version = self._assessment.version
         records = version.parts if version else pairing.records
         for dropped in dict.fromkeys(text for part in records.values() for text in part.dropped):
@@ -263,7 +263,7 @@ class _DatasetVerifier:
 
 
 def _part_verdicts(
-    pairing: Pairing, groups: list[PartIds], findings: PartFindings
+    pairing: PartPairing, groups: list[PartIds], findings: PartFindings
 ) -> dict[str, bool]:
     """By id, whether parts passed. A comparison ends at its first difference, so none passes then.
 

@@ -15,7 +15,7 @@ from mapflat.parquet.footer import FooterReader
 from mapflat.sources.tables.records import DeleteFile, TableFile
 from mapflat.storage import Location
 from mapflat.verification.arrays import Mask, Numbers
-from mapflat.verification.engine import Engine, SizedFile
+from mapflat.verification.engine import DuckDbEngine, SizedFile
 from mapflat.verification.verdict import MismatchError
 
 _VECTOR_MAGIC = b"\xd1\xd3\x39\x64"
@@ -39,7 +39,7 @@ _FROM_Z85 = bytes.maketrans(
 class DeleteReader:
     """Reads the delete files of one table, below its `folder`."""
 
-    def __init__(self, engine: Engine, folder: Location) -> None:
+    def __init__(self, engine: DuckDbEngine, folder: Location) -> None:
         self._engine = engine
         self._folder = folder
         # By path, what was read for the last part. Its neighbour often has the same delete files.
@@ -72,7 +72,7 @@ class DeleteReader:
         return _vector_rows(_unframed(content, offset))
 
     def _read(self, deletes: DeleteFile) -> bytes | list[list[pa.Array]]:
-        """The bytes of a file of deletion vectors, or the batches of a Parquet file of positions."""
+        """The bytes of a file of deletion vectors, or the batches of a Parquet file of rows."""
         file = self._folder / deletes.path
         content = file.read()
         if deletes.kind != "parquet":

@@ -193,11 +193,11 @@ def _source_fields(
     task: ComparisonTask, name: str, json: JsonReader
 ) -> Iterator[tuple[str, Node, Vector]]:
     """Runs of a source column's rows after the rules, each with the table and field it goes to."""
-    table_names = [MAIN_TABLE, *filter(task.is_exploded, task.tables)]
-    tables = [
-        Table(it, task.tables[it].table.root, treatments={}, max_columns=0, refuse_duplicates=False)
-        for it in table_names
-    ]
+    # The projector needs only the tables' names and schemas.
+    tables = []
+    for table in (MAIN_TABLE, *filter(task.is_exploded, task.tables)):
+        root = task.tables[table].table.root
+        tables.append(Table(table, root, treatments={}, max_columns=0, refuse_duplicates=False))
     projector = Projector(tables, task.settings, json)
     column = unparsed_node(task.fields[name])
     nodes = [column, *task.carried_by(name)]
@@ -205,7 +205,9 @@ def _source_fields(
     for band in plan_bands(task.source, task.capacity, fold=True):
         unit = Unit(band, (name,))
         reader = source_reader(task.folder, unit, stored, task.main.table.root, task.source.table)
-        streams = [reader.column(it) if it in stored else reader.folder_column(it) for it in nodes]
+        streams = [
+            reader.column(node) if node in stored else reader.folder_column(node) for node in nodes
+        ]
         row = band.first_row
         for values, *carried in zip(*streams, strict=True):
             yield from projector.project(values, column, row, carried)

@@ -82,16 +82,16 @@ def _lasting_connection(_process: int, _thread: int) -> duckdb.DuckDBPyConnectio
 
 
 @contextmanager
-def open_engine() -> Iterator[Engine]:
+def open_engine() -> Iterator[DuckDbEngine]:
     try:
         with ExitStack() as cleanup:
-            yield Engine(cleanup)
+            yield DuckDbEngine(cleanup)
     except Exception:
         _lasting_connection.cache_clear()  # after some errors DuckDB refuses every later query
         raise
 
 
-class Engine:
+class DuckDbEngine:
     """DuckDB, for one task. Columns go by their position in the file, since it renames some."""
 
     def __init__(self, cleanup: ExitStack) -> None:

@@ -28,10 +28,11 @@ from mapflat.verification.arrays import (
     only,
     present,
 )
-from mapflat.verification.engine import Engine
+from mapflat.verification.casts import as_stored
+from mapflat.verification.engine import DuckDbEngine
 from mapflat.verification.json_columns import first_wrong_json
 from mapflat.verification.paths import NO_PATH, PathGroup, PathValues
-from mapflat.verification.shaping import as_stored, shape_output
+from mapflat.verification.shaping import shape_output
 from mapflat.verification.sparse import (
     Column,
     SparseColumn,
@@ -40,7 +41,7 @@ from mapflat.verification.sparse import (
     rows_with_values,
     value_count,
 )
-from mapflat.verification.verdict import Difference, MismatchError
+from mapflat.verification.verdict import Difference, MismatchError, earliest
 
 BLANK_TEXTS = {"absent": "no such entry", "null": "null", "empty": "an empty value"}
 _TEXT = Node("", scalar=types.STRING)
@@ -62,7 +63,7 @@ class FlatCells:
     """`columns` has the same `row_count` rows of some flat columns, by name."""
 
     def __init__(
-        self, engine: Engine, table: FlatTable, columns: Mapping[str, Column], row_count: int
+        self, engine: DuckDbEngine, table: FlatTable, columns: Mapping[str, Column], row_count: int
     ) -> None:
         self.row_count = row_count
         self._engine = engine
@@ -82,7 +83,7 @@ class FlatCells:
         if self._unchecked and not self._differences:
             raise MismatchError(f"the column map has no sound place for {min(self._unchecked)}")
         # Within a row, a differing cell says more than the blank that it implies further up.
-        return min(self._differences, key=lambda it: (it.row, not it.column), default=None)
+        return earliest(sorted(self._differences, key=lambda difference: not difference.column))
 
     def _settle(self, doubtful: list[_DoubtfulPairs]) -> None:
         unequal = self._engine.unequal(
@@ -209,7 +210,9 @@ class FlatCells:
         if not names:
             return SparseColumn.of_nulls(self.row_count * len(columns), pa.null())
         nulls = nulls_like(self._columns[names[0]]) if len(names) < len(columns) else None
-        stacked = end_to_end([self._columns[it.name] if it else nulls for it in columns])
+        stacked = end_to_end(
+            [self._columns[column.name] if column else nulls for column in columns]
+        )
         if isinstance(stacked, SparseColumn):
             return SparseColumn(stacked.length, stacked.rows, shape_output(stacked.values, node))
         return shape_output(stacked, node)

@@ -13,14 +13,14 @@ import numpy as np
 import pyarrow as pa
 
 from mapflat.verification.arrays import Numbers, present
-from mapflat.verification.engine import Engine, SizedFile, open_engine
+from mapflat.verification.engine import DuckDbEngine, SizedFile, open_engine
 from mapflat.verification.published import Positions
 from mapflat.verification.selection import FolderColumns, SelectedRows, kept_between
 from mapflat.verification.sparse import Column, SparseColumn
 
 
 def read_dense(
-    engine: Engine, selected: SelectedRows, folder: FolderColumns, batch_rows: int
+    engine: DuckDbEngine, selected: SelectedRows, folder: FolderColumns, batch_rows: int
 ) -> Iterator[list[Column]]:
     batches = _dense_batches(engine, folder, batch_rows, selected.skipped_rows)
     return _without_gaps(batches, selected)
@@ -50,13 +50,13 @@ def _without_gaps(
         del columns  # before the next batch is decoded
 
 
-def _types(engine: Engine, folder: FolderColumns) -> list[pa.DataType]:
+def _types(engine: DuckDbEngine, folder: FolderColumns) -> list[pa.DataType]:
     positions = [folder.newest_positions[name] for name in folder.names]
     return engine.types(folder.newest_file, positions)
 
 
 def _dense_batches(
-    engine: Engine, folder: FolderColumns, batch_rows: int, skipped_rows: int
+    engine: DuckDbEngine, folder: FolderColumns, batch_rows: int, skipped_rows: int
 ) -> Iterator[list[Column]]:
     def wanted_positions(file: tuple[SizedFile, Positions]) -> list[int | None]:
         _, positions = file
@@ -104,14 +104,16 @@ def _sparse_batches(
                 batch = {name: SparseColumn.of_nulls(len(window), types[name]) for name in types}
                 for offset in range(0, len(stored), columns_per_query):
                     names = stored[offset : offset + columns_per_query]
-                    columns = _read_window(engine, file, [positions[it] for it in names], window)
+                    columns = _read_window(
+                        engine, file, [positions[name] for name in names], window
+                    )
                     batch.update(zip(names, columns, strict=True))
                 yield [batch[name] for name in folder.names]
             rows_before += file_rows
 
 
 def _read_window(
-    engine: Engine, file: SizedFile, columns: Sequence[int], window: range
+    engine: DuckDbEngine, file: SizedFile, columns: Sequence[int], window: range
 ) -> list[SparseColumn]:
     rows: list[list[Numbers]] = [[] for _ in columns]
     values: list[list[pa.Array]] = [[] for _ in columns]

@@ -12,7 +12,7 @@ from mapflat.execution.capacity import Capacity
 from mapflat.tuning import Tuning
 from mapflat.verification.arrays import Columns, first_true
 from mapflat.verification.cells import check_column
-from mapflat.verification.engine import VECTOR_ROWS, Engine, RowStream
+from mapflat.verification.engine import VECTOR_ROWS, DuckDbEngine, RowStream
 from mapflat.verification.flat_cells import FlatCells
 from mapflat.verification.flat_reader import read_dense, read_sparse
 from mapflat.verification.paths import PathGroup
@@ -36,7 +36,7 @@ class FlatRows:
     """`values_per_row` is about how many values the source has for each of the rows."""
 
     def __init__(
-        self, engine: Engine, selected: SelectedRows, values_per_row: int, capacity: Capacity
+        self, engine: DuckDbEngine, selected: SelectedRows, values_per_row: int, capacity: Capacity
     ) -> None:
         self.selected = selected
         self.compared = 0  # rows so far
@@ -46,7 +46,9 @@ class FlatRows:
             str(branch.path[0]): PathGroup(branch.node, [branch], [0])
             for branch in self._table.branch().children
         }
-        self._row_number_columns = {it.name for it in self._table.columns if not it.path}
+        self._row_number_columns = {
+            column.name for column in self._table.columns if not column.path
+        }
 
         memory = capacity.unit_memory
         tuning = capacity.tuning
@@ -55,10 +57,12 @@ class FlatRows:
             row_size = (values_per_row + 1) * tuning.memory_per_sparse_value + _row_size(selected)
             window = memory // row_size + 1
             width = _sparse_query_width(selected, values_per_row, window, tuning)
-            readers = [read_sparse(selected, it, window, width) for it in selected.folders]
+            readers = [read_sparse(selected, folder, window, width) for folder in selected.folders]
         else:
             self.batch_rows = _dense_batch_rows(selected, values_per_row, memory)
-            readers = [read_dense(engine, selected, it, self.batch_rows) for it in selected.folders]
+            readers = [
+                read_dense(engine, selected, folder, self.batch_rows) for folder in selected.folders
+            ]
         self._streams = [RowStream(reader) for reader in readers]
 
     @property
@@ -140,7 +144,7 @@ def _is_sparse(selected: SelectedRows, values_per_row: int, tuning: Tuning) -> b
         width >= tuning.sparse_from_columns
         and width >= tuning.sparse_from_cells_per_value * values_per_row
         and _rows_per_file(selected) >= tuning.sparse_from_rows_per_file
-        and not any(hides_row_positions(it.newest_positions) for it in selected.folders)
+        and not any(hides_row_positions(folder.newest_positions) for folder in selected.folders)
     )
 
 

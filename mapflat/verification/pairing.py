@@ -20,7 +20,7 @@ PartIds = tuple[str, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Pairing:
+class PartPairing:
     """The published parts, each with its flat rows and, if it has one, its original."""
 
     sets: list[PublishedSet]  # all with ranges, and a part's rows in their order
@@ -59,9 +59,11 @@ def recorded_sets(assessment: Assessment) -> dict[tuple[str, str], FileSet]:
     return {file_set.key: file_set for file_set in file_sets}
 
 
-def pair(sets: list[PublishedSet], assessment: Assessment) -> Pairing:
+def pair(sets: list[PublishedSet], assessment: Assessment) -> PartPairing:
     recorded = recorded_sets(assessment)
-    sets = [_with_ranges(it, recorded.get(it.key), assessment.dataset) for it in sets]
+    sets = [
+        _with_ranges(file_set, recorded.get(file_set.key), assessment.dataset) for file_set in sets
+    ]
     # A part that was touched or moved since has a newer record in the ledger than in the footer.
     in_ledger = assessment.version.parts if assessment.version else {}
     records = {}
@@ -71,14 +73,18 @@ def pair(sets: list[PublishedSet], assessment: Assessment) -> Pairing:
     originals = _originals(records, in_ledger, assessment)
 
     gone = records.keys() - originals.keys()
-    unchanged = {it for it, original in originals.items() if records[it].is_listed_as(original)}
+    unchanged = {
+        part_id for part_id, part in originals.items() if records[part_id].is_listed_as(part)
+    }
     cutter = RangeCutter(_ranges_of(sets), assessment.dataset, unchanged, wherever=gone)
-    sets = _in_row_order([replace(it, ranges=cutter.cut(it.ranges)) for it in sets])
+    sets = _in_row_order(
+        [replace(file_set, ranges=cutter.cut(file_set.ranges)) for file_set in sets]
+    )
     inseparable: set[str] = set()
     for row_range in _ranges_of(sets):
         if not gone.isdisjoint(row_range.ids):
             inseparable |= set(row_range.ids) - gone
-    return Pairing(sets=sets, records=records, originals=originals, inseparable=inseparable)
+    return PartPairing(sets=sets, records=records, originals=originals, inseparable=inseparable)
 
 
 def _originals(

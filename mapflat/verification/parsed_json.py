@@ -25,6 +25,7 @@ from mapflat.verification.arrays import (
     structs_of,
     substrings,
 )
+from mapflat.verification.casts import EXACT_IN_A_DOUBLE
 from mapflat.verification.documents import JsonObject
 
 # An object's members as map entries. A value is still JSON text, or else null.
@@ -38,11 +39,9 @@ _FLAT_OBJECT = rf"\A\{{{_MEMBER}(?:, ?{_MEMBER})*\}}\z"
 
 # An integer of so many characters fits 64 bits, and a fraction has no more digits than a double.
 _SHORT_NUMBER = 18
-# A double holds every integer up to here.
-_EXACT_IN_A_DOUBLE = 2**53
 
 
-class Choice(NamedTuple):
+class UnionChoice(NamedTuple):
     """The values that go to one choice of a union."""
 
     indexes: Numbers  # among all the union's values; ascending
@@ -56,8 +55,8 @@ def objects_in(texts: pa.Array) -> pa.Array:
     parsed = pa.array(map(members_by_parser, texts.take(others).to_pylist()), _OBJECT)
     if not is_flat.any():
         return parsed
-    flat = Choice(np.flatnonzero(is_flat), _members_of_flat_objects(only(texts, is_flat)))
-    return _merged([flat, Choice(others, parsed)]).values
+    flat = UnionChoice(np.flatnonzero(is_flat), _members_of_flat_objects(only(texts, is_flat)))
+    return _merged([flat, UnionChoice(others, parsed)]).values
 
 
 def members_by_parser(text: str | None) -> list[dict[str, str | None]] | None:
@@ -94,25 +93,25 @@ def _members_of_flat_objects(texts: pa.Array) -> pa.Array:
     return lists_of(np.diff(first_members), structs_of([keys, values]))
 
 
-def choices_of_texts(parsed: pa.Array, kept_texts: pa.Array) -> dict[str, Choice]:
+def choices_of_texts(parsed: pa.Array, kept_texts: pa.Array) -> dict[str, UnionChoice]:
     """A parsed column's values: objects, unless they are none or the output kept their text."""
     objects = parsed.field(0)
     as_text = present(kept_texts) | ~present(objects)
     return {
-        "object": Choice(np.flatnonzero(~as_text), only(objects, ~as_text)),
-        "text": Choice(np.flatnonzero(as_text), only(parsed.field(1), as_text)),
+        "object": UnionChoice(np.flatnonzero(~as_text), only(objects, ~as_text)),
+        "text": UnionChoice(np.flatnonzero(as_text), only(parsed.field(1), as_text)),
     }
 
 
 def choices_of_members(
     texts: pa.Array, kept_texts: pa.Array, names: list[str], marks_integers: Mask
-) -> tuple[dict[str, Choice], Numbers]:
+) -> tuple[dict[str, UnionChoice], Numbers]:
     """Members' values by the choice that must hold them, and the integers that became floats.
 
     A value goes to "json" if the output kept its text, or if `names` lacks its type. Where its path
     `marks_integers`, an integer that a double holds goes to "float".
     """
-    pieces: dict[str, list[Choice]] = defaultdict(list)
+    pieces: dict[str, list[UnionChoice]] = defaultdict(list)
     is_left = np.ones(len(texts), np.bool_)
     for name, choice in _simple_values(texts, ~present(kept_texts)).items():
         if name in names:
@@ -121,22 +120,22 @@ def choices_of_members(
     left = np.flatnonzero(is_left)
     parsed = _values_by_parser(texts.take(left), kept_texts.take(left), names)
     for name, choice in parsed.items():
-        pieces[name].append(Choice(left[choice.indexes], choice.values))
+        pieces[name].append(UnionChoice(left[choice.indexes], choice.values))
     choices = {name: _merged(pieces[name]) for name in names}
 
     if not marks_integers.any():
         return choices, np.zeros(0, np.int64)
     indexes, integers = choices["int"]
     numbers = integers.to_numpy()
-    is_exact = (numbers >= -_EXACT_IN_A_DOUBLE) & (numbers <= _EXACT_IN_A_DOUBLE)
+    is_exact = (numbers >= -EXACT_IN_A_DOUBLE) & (numbers <= EXACT_IN_A_DOUBLE)
     is_promoted = marks_integers[indexes] & is_exact
-    promoted = Choice(indexes[is_promoted], pa.array(numbers[is_promoted].astype(np.float64)))
-    choices["int"] = Choice(indexes[~is_promoted], only(integers, ~is_promoted))
+    promoted = UnionChoice(indexes[is_promoted], pa.array(numbers[is_promoted].astype(np.float64)))
+    choices["int"] = UnionChoice(indexes[~is_promoted], only(integers, ~is_promoted))
     choices["float"] = _merged([choices["float"], promoted])
     return choices, promoted.indexes
 
 
-def _simple_values(texts: pa.Array, chosen: Mask) -> dict[str, Choice]:
+def _simple_values(texts: pa.Array, chosen: Mask) -> dict[str, UnionChoice]:
     """Those of the chosen values that need no parser. All texts are known to be valid JSON."""
     offsets, content = bytes_of(texts)
     starts = offsets[:-1]
@@ -162,14 +161,16 @@ def _simple_values(texts: pa.Array, chosen: Mask) -> dict[str, Choice]:
     fractions = numbers[~is_whole][~mask_of(has_exponent)]
 
     return {
-        "string": Choice(strings, substrings(content, starts[strings] + 1, ends[strings] - 1)),
-        "bool": Choice(booleans, pa.array(first_bytes[booleans] == ord("t"))),
-        "int": Choice(wholes[is_integer], pa.array(integers[is_integer])),
-        "float": Choice(fractions, texts.take(fractions).cast(pa.float64())),
+        "string": UnionChoice(strings, substrings(content, starts[strings] + 1, ends[strings] - 1)),
+        "bool": UnionChoice(booleans, pa.array(first_bytes[booleans] == ord("t"))),
+        "int": UnionChoice(wholes[is_integer], pa.array(integers[is_integer])),
+        "float": UnionChoice(fractions, texts.take(fractions).cast(pa.float64())),
     }
 
 
-def _values_by_parser(texts: pa.Array, kept_texts: pa.Array, names: list[str]) -> dict[str, Choice]:
+def _values_by_parser(
+    texts: pa.Array, kept_texts: pa.Array, names: list[str]
+) -> dict[str, UnionChoice]:
     indexes: dict[str, list[int]] = {name: [] for name in names}
     values: dict[str, list[Any]] = {name: [] for name in names}
     pairs = zip(texts.to_pylist(), kept_texts.to_pylist(), strict=True)
@@ -178,7 +179,7 @@ def _values_by_parser(texts: pa.Array, kept_texts: pa.Array, names: list[str]) -
         indexes[name].append(index)
         values[name].append(value)
     return {
-        name: Choice(
+        name: UnionChoice(
             np.array(indexes[name], np.int64),
             pa.array(values[name], _CHOICE_TYPES.get(name, pa.large_string())),
         )
@@ -197,7 +198,7 @@ def _choice_by_parser(text: str, kept_text: str | None, names: list[str]) -> tup
     return name, value
 
 
-def _merged(pieces: list[Choice]) -> Choice:
+def _merged(pieces: list[UnionChoice]) -> UnionChoice:
     """Pieces of one type as one, in the order of their indexes."""
     filled = [piece for piece in pieces if len(piece.indexes)]
     if len(filled) < 2:
@@ -205,4 +206,4 @@ def _merged(pieces: list[Choice]) -> Choice:
     indexes = np.concatenate([piece.indexes for piece in filled])
     order = np.argsort(indexes, kind="stable")
     values = pa.concat_arrays([piece.values for piece in filled])
-    return Choice(indexes[order], values.take(order))
+    return UnionChoice(indexes[order], values.take(order))

@@ -12,7 +12,7 @@ from mapflat.pipeline.discover.stage import SourceSchema, source_schema
 from mapflat.pipeline.job import Job
 from mapflat.text import counted
 from mapflat.verification.compare import run_task
-from mapflat.verification.pairing import Pairing, PartIds
+from mapflat.verification.pairing import PartIds, PartPairing
 from mapflat.verification.published import PublishedFiles, source_fields
 from mapflat.verification.schemas import require_covered
 from mapflat.verification.selection import SelectedRows, select_rows
@@ -38,7 +38,7 @@ class PartFindings:
 
 
 def compare_parts(
-    job: Job, published: PublishedFiles, pairing: Pairing, groups: list[PartIds]
+    job: Job, published: PublishedFiles, pairing: PartPairing, groups: list[PartIds]
 ) -> PartFindings:
     """Compare the parts in `groups`, which are in row order. Raises MismatchError for a schema."""
     ids = [part_id for group in groups for part_id in group]
@@ -102,7 +102,7 @@ def _whole_task(job: Job, source: SourceSchema, tables: dict[str, SelectedRows])
 
 
 def _row_count_problem(
-    whole: ComparisonTask, pairing: Pairing, groups: list[PartIds]
+    whole: ComparisonTask, pairing: PartPairing, groups: list[PartIds]
 ) -> str | None:
     source = whole.source
     if whole.main.rows != source.rows:

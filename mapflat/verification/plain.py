@@ -63,7 +63,7 @@ def from_array(array: pa.Array, node: Node) -> list[Any]:
     return values
 
 
-def _parsed_texts(parsed: pa.Array, node: Node) -> list[_TextOrObject]:
+def _parsed_texts(parsed: pa.Array, node: Node) -> list[Any]:
     objects = from_array(parsed.field(0), node.children[0])
     return [
         _TextOrObject(text, None if members is None else JsonObject(members))

@@ -40,10 +40,10 @@ class StoredSizes(NamedTuple):
     @classmethod
     def total(cls, sizes: list[StoredSizes]) -> StoredSizes:
         return cls(
-            rows=sum(it.rows for it in sizes),
-            size=sum(it.size for it in sizes),
-            chunks=sum(it.chunks for it in sizes),
-            largest_row_group=max((it.largest_row_group for it in sizes), default=0),
+            rows=sum(summand.rows for summand in sizes),
+            size=sum(summand.size for summand in sizes),
+            chunks=sum(summand.chunks for summand in sizes),
+            largest_row_group=max((summand.largest_row_group for summand in sizes), default=0),
         )
 
 
@@ -204,8 +204,13 @@ def _with_null_fields(table: FlatTable) -> FlatTable:
             return False
         return table.branch(*entry.path[:-1]).node.kind == "struct"
 
-    columns = [replace(it, blank="null") if lacks_blank(it) else it for it in table.columns]
-    containers = [replace(it, blank="null") if lacks_blank(it) else it for it in table.containers]
+    columns = [
+        replace(column, blank="null") if lacks_blank(column) else column for column in table.columns
+    ]
+    containers = [
+        replace(container, blank="null") if lacks_blank(container) else container
+        for container in table.containers
+    ]
     return FlatTable(table.name, table.root, tuple(columns), tuple(containers))
 
 

@@ -60,7 +60,9 @@ def _record(
     version = assessment.version
     assert version
     name = assessment.state.name
-    records = {it: version.parts[it] for it in part_passed if it in version.parts}
+    records = {
+        part_id: version.parts[part_id] for part_id in part_passed if part_id in version.parts
+    }
     paths = {record.path for record in records.values()}
     originals = [part for part in assessment.dataset.parts if part.path in paths]
     if not are_unchanged(assessment.dataset, originals):

@@ -104,7 +104,9 @@ class SelectedRows:
             return column.path[0] in fields if column.path else with_row_numbers
 
         columns = tuple(filter(is_wanted, self.table.columns))
-        containers = tuple(it for it in self.table.containers if it.path[0] in fields)
+        containers = tuple(
+            container for container in self.table.containers if container.path[0] in fields
+        )
         folders = []
         for folder in self.folders:
             names = [column.name for column in columns if column.name in folder.newest_positions]

@@ -9,24 +9,18 @@ Fields go by position. Any array may have Arrow's null type instead.
 
 from __future__ import annotations
 
-from mapflat.verification.leaves import exact_leaves, misread, require_gregorian
-
 import re
-import struct
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from mapflat.config import ColumnRule, Settings
 from mapflat.parquet.julian import Calendar
 from mapflat.parquet.schema import Node, Place, dotted
-from mapflat.parquet.types import TEXT_KINDS, TICKS_PER_SECOND, Scalar
-from mapflat.parquet.wire import Physical
+from mapflat.parquet.types import TEXT_KINDS, Scalar
 from mapflat.verification.arrays import (
     fields_of,
-    integers,
     items_of,
     lists_of,
     only,
@@ -36,6 +30,7 @@ from mapflat.verification.arrays import (
     structs_of,
 )
 from mapflat.verification.casts import as_cast, as_doubles
+from mapflat.verification.leaves import exact_leaves, misread, require_gregorian
 from mapflat.verification.parsed_json import objects_in
 from mapflat.verification.schemas import require_type, sources_of
 from mapflat.verification.verdict import MismatchError, UnreadableError

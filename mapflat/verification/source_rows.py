@@ -13,7 +13,7 @@ from mapflat.parquet.schema import Node
 from mapflat.pipeline.discover.footers import Part
 from mapflat.sources.folder.files import partition_values
 from mapflat.verification.arrays import Columns, Numbers
-from mapflat.verification.engine import Engine, RowStream, SizedFile
+from mapflat.verification.engine import DuckDbEngine, RowStream, SizedFile
 from mapflat.verification.schemas import sources_of
 from mapflat.verification.shaping import Shaper
 from mapflat.verification.task import ComparisonTask
@@ -29,7 +29,7 @@ _PARTITION_TYPES = {
 
 
 def folder_rows(
-    engine: Engine, task: ComparisonTask, batch_rows: int
+    engine: DuckDbEngine, task: ComparisonTask, batch_rows: int
 ) -> Iterator[tuple[Columns, int]]:
     """Batches of the task's columns, each with its row count. Folded Hive keys are left null."""
 
@@ -44,7 +44,7 @@ def folder_rows(
 
 
 def _rows_of_like_parts(
-    engine: Engine, task: ComparisonTask, parts: list[Part], schema: Node, batch_rows: int
+    engine: DuckDbEngine, task: ComparisonTask, parts: list[Part], schema: Node, batch_rows: int
 ) -> Iterator[tuple[Columns, int]]:
     # By the parts' name for each column that is read, the column map's node for it.
     targets = {

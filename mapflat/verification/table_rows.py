@@ -6,8 +6,6 @@ file lacks and leaving out deleted rows are done here anew, on Arrow arrays.
 
 from __future__ import annotations
 
-from mapflat.verification.leaves import misread
-
 import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -26,14 +24,15 @@ from mapflat.pipeline.discover.footers import Part
 from mapflat.sources.tables.schema import Constant, TableField, TableSchema
 from mapflat.verification.arrays import Columns, Mask, items_of, lists_of, only, present, structs_of
 from mapflat.verification.deletes import DeleteReader
-from mapflat.verification.engine import Engine, RowStream, SizedFile
+from mapflat.verification.engine import DuckDbEngine, RowStream, SizedFile
+from mapflat.verification.leaves import misread
 from mapflat.verification.shaping import Shaper
 from mapflat.verification.task import ComparisonTask
 from mapflat.verification.verdict import MismatchError, UnreadableError
 
 
 def table_rows(
-    engine: Engine, task: ComparisonTask, batch_rows: int
+    engine: DuckDbEngine, task: ComparisonTask, batch_rows: int
 ) -> Iterator[tuple[Columns, int]]:
     """Batches of the task's columns in the shape of the column map, each with its row count."""
     footers = FooterReader()
@@ -50,7 +49,12 @@ def table_rows(
 
 
 def _live_rows(
-    engine: Engine, task: ComparisonTask, part: Part, stored: Node, is_live: Mask, batch_rows: int
+    engine: DuckDbEngine,
+    task: ComparisonTask,
+    part: Part,
+    stored: Node,
+    is_live: Mask,
+    batch_rows: int,
 ) -> Iterator[tuple[Columns, int]]:
     table = task.source.table
     assert table
