@@ -111,7 +111,7 @@ def test_a_damaged_part_is_named(lake):
 @pytest.mark.parametrize(
     ("keys", "units"), [(5, range(1, 2)), (40, range(3, 9)), (600, range(16, 17))]
 )
-def test_bundles_are_smaller_where_there_are_many_columns(lake, keys, units):
+def test_fewer_folders_are_joined_where_there_are_many_columns(lake, keys, units):
     lake.tune(memory_per_chunk=lake.tuning.unit_memory // 200)
     days = [maps({f"k{key}": day for key in range(day, keys, 16)}) for day in range(16)]
     write_days(lake, *days)
