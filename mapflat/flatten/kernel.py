@@ -19,6 +19,7 @@ from mapflat.flatten.json_numbers import Numbers
 from mapflat.flatten.json_writer import to_json
 from mapflat.flatten.layout import Layout, Overflow
 from mapflat.flatten.paths import Path, describe
+from mapflat.flatten.plain_columns import count_plain, plain_cells
 from mapflat.flatten.survey import Role, Survey
 from mapflat.flatten.tables import Table
 from mapflat.parquet import vector as vec
@@ -64,11 +65,12 @@ class Flattener:
 
     def flatten(self, field: Node, values: Vector) -> None:
         path = (field.name,)
-        if field.kind == "leaf":  # flat already
-            data = values.data if values.valid is None else values.data[values.valid]
-            if self._sink and len(data):
-                self._sink([path], "value", field, Cells(values.valid, values.with_data(data)))
-            self._survey.count(path, values.length, values.length - len(data), 0)
+        if field.kind == "leaf":
+            count_plain(self._survey, [path], values)
+            if self._sink:
+                cells = plain_cells(values)
+                if cells.values.length:
+                    self._sink([path], "value", field, cells)
         elif values.length:
             self._walk(field, values, Addresses([path], Grid(values.length, 1)), path)
 

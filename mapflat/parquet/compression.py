@@ -28,7 +28,7 @@ _LONG_MATCHES = {**_FAST, _Option.min_match: 7, _Option.hash_log: 10}
 _SKIMMING = {**_LONG_MATCHES, _Option.target_length: 64, 1002: 1}
 
 _WORTH_A_PROBE = 16 << 10
-_SMALL_PAGES_PER_PROBE = 16
+_BYTES_PER_PROBE = 256 << 10
 _LARGEST_PROBE = 8 << 10
 _SKIMMING_MAY_COST = 1.2
 _MUCH_SMALLER = 1.25
@@ -78,8 +78,8 @@ class Zstd:
     """Not for use by two threads at once."""
 
     def __init__(self) -> None:
-        self._small_pages = itertools.count()
-        self._skims_small_pages = False
+        self._bytes_until_probe = 0
+        self._skims_codes = False
 
     # Setting a compressor up takes as long as a few small chunks do, so each waits until needed.
     @cached_property
@@ -101,12 +101,13 @@ class Zstd:
         return self._compress(page, self._for_numbers)
 
     def codes(self, page: bytes) -> bytes:
-        """Small pages are too small for a probe, so now and then one is compressed both ways."""
-        if len(page) >= _WORTH_A_PROBE:
-            return self.numbers(page)
-        if next(self._small_pages) % _SMALL_PAGES_PER_PROBE == 0:
-            self._skims_small_pages = self._is_skimming_enough(page, self._for_numbers)
-        return self._skimming(page) if self._skims_small_pages else self._for_numbers(page)
+        """A probe costs as much as a small page, so its verdict stands for the next few pages."""
+        if len(page) > self._bytes_until_probe:
+            probe = _probe(page) if len(page) >= _WORTH_A_PROBE else page
+            self._skims_codes = self._is_skimming_enough(probe, self._for_numbers)
+            self._bytes_until_probe = _BYTES_PER_PROBE
+        self._bytes_until_probe -= len(page)
+        return self._skimming(page) if self._skims_codes else self._for_numbers(page)
 
     def _is_skimming_enough(self, probe: bytes, thorough: Compress) -> bool:
         return len(self._skimming(probe)) <= _SKIMMING_MAY_COST * len(thorough(probe))

@@ -50,6 +50,8 @@ class Coder:
 
     def __init__(self) -> None:
         self._factorizer = Factorizer()
+        # Columns in a row are mostly alike, so one that follows a dictionary needs no probe.
+        self._last_had_dictionary = False
 
     def values(self, leaf: Vector, scalar: Scalar) -> Values:
         if leaf.pool is None or not leaf.length:
@@ -104,18 +106,17 @@ class Coder:
 
     def _factorize(self, data: Array) -> Factorized | None:
         """The distinct values and each value's code, if values repeat enough for that to pay."""
-        # Floats go by their bits, so that -0.0 and each NaN stay what they are.
-        comparable = {"f": f"i{data.itemsize}", "V": f"S{data.itemsize}"}
-        probe = data[:: len(data) // _PROBE].view(comparable.get(data.dtype.kind, data.dtype))
-        probe = np.sort(probe)
-        repeats = int(np.count_nonzero(probe[1:] == probe[:-1]))
-        if not _repeat_enough(len(probe), repeats, len(data)):
+        is_integer = data.dtype.kind == "i"
+        skips_probe = is_integer and self._last_had_dictionary
+        if not skips_probe and not _seem_to_repeat(data):
             return None
-        factorized = self._factorizer.narrow_integers(data) if data.dtype.kind == "i" else None
-        factorized = factorized or self._factorizer.any_values(data)
-        if factorized and len(factorized.distinct) <= len(data) // 2:
-            return factorized
-        return None
+        factorized = self._factorizer.narrow_integers(data) if is_integer else None
+        if not factorized and (not skips_probe or _seem_to_repeat(data)):
+            factorized = self._factorizer.any_values(data)
+        if factorized and len(factorized.distinct) > len(data) // 2:
+            factorized = None
+        self._last_had_dictionary = factorized is not None
+        return factorized
 
     def _factorize_strings(self, leaf: Vector) -> tuple[pa.Array, Array | None]:
         """The distinct strings and each value's code; or, if few repeat, the values alone."""
@@ -196,6 +197,14 @@ def _own_dictionaries(
             yield Values(_narrow(new_codes[start:end], size), bounds, dictionary, size)
         else:
             yield Values(vec.NOTHING, statistics.UNKNOWN)
+
+
+def _seem_to_repeat(data: Array) -> bool:
+    # Floats go by their bits, so that -0.0 and each NaN stay what they are.
+    comparable = {"f": f"i{data.itemsize}", "V": f"S{data.itemsize}"}
+    probe = data[:: len(data) // _PROBE].view(comparable.get(data.dtype.kind, data.dtype))
+    probe = np.sort(probe)
+    return _repeat_enough(len(probe), int(np.count_nonzero(probe[1:] == probe[:-1])), len(data))
 
 
 def _repeat_enough(probed: int, repeats: int, count: int) -> bool:

@@ -46,6 +46,8 @@ def fixed_bounds(data: Array, scalar: Scalar, edges: Sequence[int]) -> list[Boun
     if values.dtype.kind == "V":
         signed = scalar.kind == "decimal"
         return [_byte_bounds(values[a:b], signed=signed) if a < b else UNKNOWN for a, b in runs]
+    if len(runs) == 1:
+        return list(_number_bounds(values, [0]))
     bounds = iter(_number_bounds(values, [start for start, end in runs if start < end]))
     return [next(bounds) if start < end else UNKNOWN for start, end in runs]
 

@@ -131,7 +131,7 @@ def items_at(offsets: Array, containers: Array) -> tuple[Array, Array]:
 
 def gather(table: Array, positions: Array, *, trusted: bool = True) -> Array:
     """`table[positions]`. Unlike numpy, Arrow needs no 64-bit copy of the positions."""
-    if len(positions) < 16_384 or table.dtype.kind == "b":
+    if len(positions) < 16_384 or positions.dtype == np.intp or table.dtype.kind == "b":
         return table.take(positions)
     return numbers(compute.take(arrow(table), arrow(positions), trusted=trusted), table.dtype)
 
