@@ -134,7 +134,7 @@ class TableReader:
 
 
 def _too_fine(error: NeedsNanosecondsError) -> RefusedError:
-    return unsupported(f"nanoseconds in the microsecond column {dotted(error.args[0])!r}")
+    return unsupported(f"nanoseconds in the microsecond column {dotted(error.place)!r}")
 
 
 def _with_deleted_rows(band: Band) -> Band:
