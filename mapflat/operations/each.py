@@ -79,20 +79,31 @@ def run_each(
     elif runner.executor is None or len(small) + len(large) == 1:
         yield from _one_by_one(action, chain(small, large), runner)
     else:
-        to_repeat = []
-        on_worker = partial(_run_batch, action, runner.capacity, overlapped)
-        for batch, future in runner.each(on_worker, _batches(small, runner.capacity, overlapped)):
-            has_results = not future.cancelled() and not future.exception()
-            results = future.result() if has_results else {}
-            yield from results.items()
-            for dataset in batch:
-                # It was locked, or its worker died. Here it can wait, and a failure is a result.
-                if dataset.name not in results:
-                    to_repeat.append(dataset)
-        # Several at once, so that one's serial steps leave no worker idle.
-        threads = max(2, runner.capacity.workers // 2)
-        yield from _in_threads(action, large, runner, threads)
-        yield from _in_threads(action, to_repeat, runner, threads)
+        yield from _on_workers(action, small, large, runner, overlapped)
+
+
+def _on_workers(
+    action: Action[T],
+    small: Sequence[Dataset],
+    large: Sequence[Dataset],
+    runner: Runner,
+    overlapped: int,
+) -> Iterator[tuple[str, T]]:
+    """Small datasets go to the workers whole. Of the others, only the stages' tasks do."""
+    to_repeat = []
+    run_batch = partial(_run_batch, action, runner.capacity, overlapped)
+    for batch, future in runner.each(run_batch, _batches(small, runner.capacity, overlapped)):
+        results = {}
+        if not future.cancelled() and not future.exception():
+            results = future.result()
+        yield from results.items()
+        # These were locked, or their worker died. Here they can wait, and a failure is a result.
+        to_repeat += [dataset for dataset in batch if dataset.name not in results]
+
+    # Several at once, so that one's serial steps leave no worker idle.
+    threads = max(2, runner.capacity.workers // 2)
+    yield from _in_threads(action, large, runner, threads)
+    yield from _in_threads(action, to_repeat, runner, threads)
 
 
 def _overlapped_count(capacity: Capacity) -> int:
@@ -104,7 +115,7 @@ def _overlapped_count(capacity: Capacity) -> int:
 def _batches(
     datasets: Sequence[Dataset], capacity: Capacity, overlapped: int
 ) -> Iterator[list[Dataset]]:
-    """The datasets of each worker's task. They are sized so that the workers end together."""
+    """The datasets in batches, one to a task, that are sized so that the workers end together."""
     size = 1
     if overlapped > 1:
         per_worker = math.ceil(len(datasets) / capacity.workers)

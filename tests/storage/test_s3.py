@@ -1,11 +1,13 @@
 import random
+import threading
 from functools import partial
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from urllib.parse import parse_qs
 
 import pytest
 from botocore.retries import standard
 
-from benchmarks.s3_server import SECRET
+from benchmarks.s3_server import KEY, SECRET
 from mapflat import storage
 from mapflat.errors import UsageError
 from mapflat.storage import StoreError, s3_client
@@ -36,6 +38,27 @@ def test_a_small_file_costs_one_request_to_write_read_or_miss(bucket):
         (top / "absent").stat()
         (top / "absent").listing()
     assert [request.method for request in proxy.requests] == ["PUT", "GET", "HEAD", "GET"]
+
+
+@pytest.mark.parametrize(("size", "expected"), [(100, None), (2 << 20, "100-continue")])
+def test_only_a_large_body_waits_for_leave_to_be_sent(size, expected):
+    expectations = []
+
+    class Accepting(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+
+        def do_PUT(self):
+            expectations.append(self.headers["Expect"])
+            self.rfile.read(int(self.headers["Content-Length"]))
+            self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n")
+            self.close_connection = True
+
+    with HTTPServer(("127.0.0.1", 0), Accepting) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        endpoint = f"http://127.0.0.1:{server.server_port}"
+        options = {"endpoint_url": endpoint, "key": KEY, "secret": SECRET}
+        locate("s3://bucket/f", options).write(bytes(size))
+    assert expectations == [expected]
 
 
 @pytest.mark.parametrize("fault", FAULTS)

@@ -79,7 +79,10 @@ class Grouper:
         return self._as_table(folder, layout) or self._as_series(folder)
 
     def _takes_every_subfolder(self, folder: ListedFolder) -> bool:
-        """A `layout` whose glob matches the subfolders too is about each of them, not their sum."""
+        """Whether `layout = "parts"` joins the folder's subfolders into one dataset.
+
+        A glob that matches the subfolders too is about each of them, and not about their sum.
+        """
         paths = (join(folder.path, name) for name in folder.subfolders)
         layouts = map(self.decisions.layout_setting, paths)
         return not folder.data_files and "parts" not in layouts
@@ -107,8 +110,8 @@ class Grouper:
         has_part_names = any(names.is_part_name(entry.path) for entry in folder.data_files)
         if not (mark or has_hive_folders or has_part_names or is_published):
             return self._as_unfinished(FolderContents.gather(folder, taking.no_folders))
-        may_be_fragment = is_published or bool(folder.data_files)
-        if self._fragmented.has_fragments_below(folder.path) and not may_be_fragment:
+        is_only_folders = not is_published and not folder.data_files
+        if is_only_folders and self._fragmented.has_fragments_below(folder.path):
             return None
 
         contents = self._table_contents(folder, is_published=is_published)
@@ -149,7 +152,7 @@ class Grouper:
         return name not in (*folder.subfolders, *file_names, *map(names.stem, file_names))
 
     def _as_unfinished(self, contents: FolderContents) -> Grouping | None:
-        """A folder with no parts is a dataset if its job has committed nothing yet."""
+        """A folder with no parts as a dataset, if a job is there that has committed nothing yet."""
         if contents.parts or contents.others or not contents.problem():
             return None
         return self._as_one(contents, NOT_GROUPED)
@@ -178,9 +181,8 @@ class Grouper:
             return False
         # `env=prod/orders` alone is a dataset in a folder, until another partition repeats it.
         partitions = {part.partition for part in contents.parts}
-        return (len(partitions) > 1 or batches.are_all_counted(contents)) and _columns_agree(
-            contents
-        )
+        looks_repeated = len(partitions) > 1 or batches.are_all_counted(contents)
+        return looks_repeated and _columns_agree(contents)
 
     def _are_partitions(self, contents: FolderContents) -> bool:
         """Whether the folders with `=` in their names are the partitions of one table.
