@@ -24,6 +24,8 @@ Mask = NDArray[np.bool_]
 FEW_STRINGS = 160
 # A block that is this many times its intended size has large elements, and is cut again.
 _UNEVEN = 4
+# The bytes that Arrow may reserve in vain when it takes strings.
+_MOST_RESERVED = 256 << 20
 NOTHING: Array = np.zeros(0, np.int32)
 _DTYPES = {
     Physical.BOOLEAN: "?",
@@ -230,6 +232,13 @@ def string_parts(strings: pa.Array) -> tuple[Array, Array]:
 
 
 def take_strings(pool: pa.Array, positions: Array) -> pa.Array:
+    # Arrow reserves the pool's mean length for each position, even if they all pick short strings.
+    if pool.get_total_buffer_size() * len(positions) > _MOST_RESERVED * len(pool):
+        lengths = np.diff(string_parts(pool)[0])
+        reserved = int(lengths.mean() * len(positions))
+        if reserved > _MOST_RESERVED + 2 * int(lengths.take(positions).sum()):
+            runs = np.array_split(positions, reserved // _MOST_RESERVED + 1)
+            return pa.concat_arrays([compute.take(pool, arrow(run)) for run in runs])
     return compute.take(pool, arrow(positions))
 
 
