@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, update_wrapper
 from typing import TypeVar
 
 from mapflat.execution.runner import Runner
@@ -90,6 +90,7 @@ def map_until_obstacle(
             yield task
 
     attempt: Callable[[T], R | Obstacle] = partial(_result_or_obstacle, action)
+    update_wrapper(attempt, action, assigned=["__name__"], updated=[])  # Dask shows tasks by name
     for result in runner.map(attempt, tasks_worth_starting()):
         if isinstance(result, Obstacle):
             obstacles.append(result)
