@@ -17,7 +17,7 @@ from mapflat.destinations.ownership import was_written_by_mapflat
 from mapflat.errors import MapflatError, RefusedError, UsageError
 from mapflat.ledger.assessment import Assessment
 from mapflat.ledger.records import DatasetState
-from mapflat.ledger.store import Damaged, Store, key_of
+from mapflat.ledger.store import OnDamaged, Store, key_of
 from mapflat.sources.dataset_list import DatasetList, collected
 from mapflat.sources.folder import files
 from mapflat.sources.folder.scan import Scanner
@@ -87,7 +87,7 @@ class _PublishedNames:
             state = self._store.load(name)
         except MapflatError:  # a state that cannot be read may well be that of published files
             return True
-        return bool(state.newest_version or state.strays)
+        return bool(state.newest_version or state.unrecorded_files)
 
 
 @dataclass(frozen=True)
@@ -204,7 +204,7 @@ class Workspace:
             raise nothing_selected(self.select)
         return datasets, skipped
 
-    def other_states(self, names: Iterable[str], damaged: Damaged) -> Iterator[DatasetState]:
+    def other_states(self, names: Iterable[str], damaged: OnDamaged) -> Iterator[DatasetState]:
         """The selected states in DEST that are not those of the datasets with these names."""
         keys = self._published_names.keys - {key_of(name) for name in names}
         states = self.store.states(damaged, keys)

@@ -65,7 +65,7 @@ class _FolderMover(FileMover):
     def _list_folders(self) -> list[_FolderSwitch]:
         """The progress of the switch in each folder in which files come or go."""
         new_files = files_of(self._incoming)
-        old_files = (*files_of(self._outgoing), *self._state.strays)
+        old_files = (*files_of(self._outgoing), *self._state.unrecorded_files)
         staying_files = set(self._switch.version.files) - set(new_files)
         suffixes = dict.fromkeys(file.suffix for file in (*new_files, *old_files))
         return [

@@ -87,7 +87,7 @@ class FileMover(ABC):
 
     def _changed_partitions(self) -> set[str] | None:
         """The partitions in which files come or go, or None if that may be any."""
-        if self._replaces_all or self._state.strays:
+        if self._replaces_all or self._state.unrecorded_files:
             return None
         return {file_set.partition for file_set in (*self._incoming, *self._outgoing)}
 

@@ -53,7 +53,7 @@ def require_no_foreign_file(
     folder = store.output(state.name, suffix)
     if folder.stat():
         raise _in_the_way(folder)
-    files = list(state.strays)
+    files = list(state.unrecorded_files)
     for version in _versions_in_output(state):
         files += version.files
     ours = {file.path for file in files if file.suffix == suffix}

@@ -27,7 +27,7 @@ def cutoff_for(age: str | None) -> datetime | None:
     return now() - timedelta(seconds=age_in_seconds(age))
 
 
-def is_due_by_age(state: DatasetState, settings: Settings) -> bool:
+def has_files_to_prune(state: DatasetState, settings: Settings) -> bool:
     """Whether a run would prune something, as the user's `prune_after` says."""
     if settings.prune_after is None:
         return False

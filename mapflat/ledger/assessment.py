@@ -26,7 +26,7 @@ from mapflat.storage import Entry
 from mapflat.text import counted
 
 
-class Standing(Struct, frozen=True):
+class OutputStatus(Struct, frozen=True):
     """Whether the output is what a run would publish, and if not, why."""
 
     status: Literal["current", "stale", "failed", "new"]
@@ -277,18 +277,18 @@ class Assessment:
         return ""
 
     @cached_property
-    def standing(self) -> Standing:
+    def output_status(self) -> OutputStatus:
         if not self.why_due:
-            return Standing("current", "rolled back" if self.is_held else "")
+            return OutputStatus("current", "rolled back" if self.is_held else "")
         # A file that was only touched looks altered, so no loss is claimed without reading it.
         can_tell_loss = self.read_files and not self.dataset.problem and not self.state.switch
         if can_tell_loss and self.loss:
-            return Standing("failed", str(self.loss))
+            return OutputStatus("failed", str(self.loss))
         if self.same_failure:
-            return Standing("failed", self.same_failure.message)
+            return OutputStatus("failed", self.same_failure.message)
         if self.state.newest_version:
-            return Standing("stale", self.why_due)
-        return Standing("new", self.why_due)
+            return OutputStatus("stale", self.why_due)
+        return OutputStatus("new", self.why_due)
 
     @property
     def same_failure(self) -> Failure | None:

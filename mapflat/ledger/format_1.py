@@ -102,7 +102,7 @@ def upgrade(state: DatasetState, find_entry: FindEntry) -> records.DatasetState:
         held=hold(state.held),
         failure=state.failure,
         switch=switch,
-        strays=state.strays,
+        unrecorded_files=state.strays,
     )
 
 

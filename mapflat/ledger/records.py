@@ -237,7 +237,7 @@ class DatasetState(Struct, frozen=True, kw_only=True):
     # The parts that a run failed on and none has migrated since: their partitions, by path.
     refused_parts: dict[str, str] = {}
     # Files of ours in the output folders that no version accounts for. They may be replaced.
-    strays: tuple[OutputFile, ...] = ()
+    unrecorded_files: tuple[OutputFile, ...] = msgspec.field(default=(), name="strays")
 
     @property
     def newest_version(self) -> Version | None:

@@ -104,7 +104,7 @@ def obstacles(assessment: Assessment, *, accept_dropped: bool = False) -> Obstac
 def _obstacle_for_all(assessment: Assessment) -> str | None:
     """The reason why none of a dataset's parts may be deleted, if there is one."""
     if assessment.dataset.problem or not assessment.version or assessment.state.switch:
-        return assessment.standing.reason
+        return assessment.output_status.reason
     if assessment.problem and not assessment.is_held:
         return str(assessment.problem)
     if assessment.damage.log_problem:

@@ -24,7 +24,7 @@ from mapflat.storage import Location
 
 T = TypeVar("T")
 # Is given the error of each record that cannot be read. With None, the first one is raised.
-Damaged = Callable[[RefusedError], None] | None
+OnDamaged = Callable[[RefusedError], None] | None
 
 _FLAT_FILE_NAME = re.compile(r"(.*/)?part-\d+\.parquet")
 _AUDIT_NAME = re.compile(r".*/\d+-(?P<key>.+-[0-9a-f]{12})-[^-]+-[^-]+\.json")
@@ -174,7 +174,7 @@ class Store:
             for entry in self.output(dataset).walk()
             if _FLAT_FILE_NAME.fullmatch(entry.path)
         ]
-        return DatasetState(name=dataset, strays=tuple(files))
+        return DatasetState(name=dataset, unrecorded_files=tuple(files))
 
     def _decode_state(self, data: bytes, where: str) -> DatasetState:
         if _format_of(data, where) == FORMAT:
@@ -217,7 +217,7 @@ class Store:
         return {name.removesuffix(".json") for name in names if name.endswith(".json")}
 
     def states(
-        self, damaged: Damaged = None, keys: Iterable[str] | None = None
+        self, damaged: OnDamaged = None, keys: Iterable[str] | None = None
     ) -> Iterator[DatasetState]:
         """The states of all datasets, or of those with these keys."""
         if keys is None:
@@ -239,7 +239,7 @@ class Store:
                 files.setdefault(name["key"], []).append(folder / path)
         return files
 
-    def audit_trail(self, damaged: Damaged = None) -> Iterator[AuditEntry]:
+    def audit_trail(self, damaged: OnDamaged = None) -> Iterator[AuditEntry]:
         """Every entry, oldest first."""
         folder = self.root / "audit"
         paths = [entry.path for entry in folder.walk() if entry.path.endswith(".json")]
@@ -249,7 +249,7 @@ class Store:
 
 
 def _read_records(
-    folder: Location, paths: list[str], parse: Callable[[bytes, str], T], damaged: Damaged
+    folder: Location, paths: list[str], parse: Callable[[bytes, str], T], damaged: OnDamaged
 ) -> Iterator[T]:
     """The records in these files, in the order of their paths."""
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from mapflat.config import ConfigLike
-from mapflat.destinations.pruning import is_due_by_age
+from mapflat.destinations.pruning import has_files_to_prune
 from mapflat.errors import MapflatError, RefusedError, UsageError
 from mapflat.execution.runner import Progress, Runner
 from mapflat.ledger.assessment import Assessment
@@ -177,7 +177,7 @@ def needs_no_run(assessment: Assessment) -> bool:
         return False
     is_on_record = assessment.gone == state.gone and bool(state.held) == assessment.is_held
     has_moved = state.current.source_url != assessment.dataset.location.url
-    return is_on_record and not has_moved and not is_due_by_age(state, assessment.settings)
+    return is_on_record and not has_moved and not has_files_to_prune(state, assessment.settings)
 
 
 def _shared_folders(workspace: Workspace, runner: Runner) -> Sequence[Location]:

@@ -239,19 +239,19 @@ def dataset_status(assessment: Assessment) -> DatasetStatus:
 
 def _status_and_reason(assessment: Assessment) -> tuple[Status, str]:
     state = assessment.state
-    standing = assessment.standing
+    output_status = assessment.output_status
     has_vanished = not assessment.dataset.parts and not assessment.dataset.problem
     if has_vanished and not state.newest_version:
         remedy = "Restore the source and migrate it, or set skip = true for it."
         return "failed", f"the source is gone, and it was never migrated. {remedy}"
-    if standing.status == "failed":
-        return "failed", standing.reason
+    if output_status.status == "failed":
+        return "failed", output_status.reason
     if refusal := _certain_refusal(assessment):
         return "failed", explain(refusal)
     if assessment.version and (difference := difference_found(assessment.version)):
         return "failed", difference
-    if standing.status != "current" or not has_vanished:
-        return standing.status, standing.reason
+    if output_status.status != "current" or not has_vanished:
+        return output_status.status, output_status.reason
     kept = "its output is kept"
     if state.failure:
         return "vanished", f"{kept}, but a later attempt failed: {state.failure.message}"

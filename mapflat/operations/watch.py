@@ -154,7 +154,7 @@ def _status_in_doubt(by_listing: Assessment) -> DatasetStatus:
     """The status by listings alone, which take a touched file for a changed one."""
     line = dataset_status(by_listing)
     differs = by_listing.version and differing_parts(by_listing.version)
-    if by_listing.standing.status != "stale" or by_listing.dataset.problem or differs:
+    if by_listing.output_status.status != "stale" or by_listing.dataset.problem or differs:
         return line
     reason = "files were touched or written again, and a run has to read them to tell which"
     return msgspec.structs.replace(line, status="stale", reason=reason, warnings=())

@@ -131,7 +131,7 @@ def test_an_age_prunes_the_old_and_spares_the_young_of_one_dataset(lake, monkeyp
 def test_last_copies_alone_call_for_no_run(lake):
     overwrite_twice(lake)
     store = open_store(lake.dest, lake.config())
-    assert not pruning.is_due_by_age(store.load("d"), lake.config().settings("d"))
+    assert not pruning.has_files_to_prune(store.load("d"), lake.config().settings("d"))
 
 
 def test_pruning_does_not_end_a_rollback(lake):

@@ -71,23 +71,23 @@ class DatasetPlanner:
         change = assessment.known_change
         if version and change and not assessment.is_held:
             plan = replace(plan, part_counts=change.counts)
-        standing = assessment.standing
-        if version and standing.status == "current":
+        output_status = assessment.output_status
+        if version and output_status.status == "current":
             expiry = str(plan.part_counts) if plan.part_counts and plan.part_counts.expired else ""
             return replace(
                 plan,
                 status="current",
-                message=standing.reason or expiry,
+                message=output_status.reason or expiry,
                 rows=version.figures.rows,
                 columns=version.figures.columns,
                 output_bytes=version.figures.output_bytes,
             )
         if assessment.state.switch:  # what is left to do shows once that is finished
-            return replace(plan, status="stale", message=standing.reason)
+            return replace(plan, status="stale", message=output_status.reason)
 
         discovered = admit_and_discover(self.workspace, job, assessment)
-        reason = "" if standing.status == "new" else standing.reason
-        if standing.status == "failed" and not assessment.loss:
+        reason = "" if output_status.status == "new" else output_status.reason
+        if output_status.status == "failed" and not assessment.loss:
             reason = f"the last attempt ended: {reason}"
         planned = replace(plan, status="stale" if version else "new", message=reason)
         partitions = discovered.work.partitions

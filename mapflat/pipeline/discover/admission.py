@@ -53,7 +53,7 @@ def _require_unrecorded_files_replaceable(assessment: Assessment) -> None:
     An empty state does not say whose rows the output holds, but the footers do.
     """
     listed = {part.path for part in assessment.dataset.parts}
-    for unrecorded in assessment.state.strays:
+    for unrecorded in assessment.state.unrecorded_files:
         file = assessment.store.output(assessment.state.name, unrecorded.suffix) / unrecorded.path
         try:
             described = FlatFile(file).column_map
