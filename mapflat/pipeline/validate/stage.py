@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from msgspec import Struct
 
@@ -55,8 +56,9 @@ def _check_all_files(job: Job, consolidated: Consolidated) -> list[Finding]:
     if job.runner.executor:
         task_size = max(total // (2 * job.runner.capacity.workers), _LEAST_TASK_SIZE)
     tasks: list[CheckTask] = []
+    divide_fields = functools.cache(functools.partial(_divide_fields, consolidated))
     for plan in consolidated.writes:
-        tasks += _tasks(job, consolidated, plan, task_size)
+        tasks += _tasks(job, consolidated, plan, task_size, divide_fields)
     findings: list[Finding] = []
     done = 0
     job.report("validate", done, total)
@@ -110,8 +112,21 @@ def _altered_origins(job: Job, converted: Converted) -> Iterator[str]:
             )
 
 
+def _divide_fields(consolidated: Consolidated, table: str, count: int) -> list[tuple[str, ...]]:
+    """A table's fields in up to `count` sets, with about as many flat columns in each."""
+    columns_by_field: Counter[str] = Counter()
+    for folder in consolidated.folders:
+        if folder.table.name == table:
+            columns_by_field.update(str(c.path[0]) for c in folder.table.columns if c.path)
+    return divide_evenly(columns_by_field, count) or [()]
+
+
 def _tasks(
-    job: Job, consolidated: Consolidated, plan: WritePlan, task_size: int
+    job: Job,
+    consolidated: Consolidated,
+    plan: WritePlan,
+    task_size: int,
+    divide_fields: Callable[[str, int], list[tuple[str, ...]]],
 ) -> Iterator[CheckTask]:
     """Tasks for runs of row groups; and where those are too few to go round, for some fields."""
     folders = [folder for folder in consolidated.folders if folder.table.name == plan.table]
@@ -120,10 +135,7 @@ def _tasks(
         wanted_tasks = 1
     group_count = max(len(plan.groups), 1)
     groups_per_task = math.ceil(group_count / wanted_tasks)
-    columns_by_field: Counter[str] = Counter()
-    for folder in folders:
-        columns_by_field.update(str(c.path[0]) for c in folder.table.columns if c.path)
-    field_sets = divide_evenly(columns_by_field, math.ceil(wanted_tasks / group_count)) or [()]
+    field_sets = divide_fields(plan.table, math.ceil(wanted_tasks / group_count))
     planned_rows = [group.rows_by_file for group in plan.groups]
     for start in range(0, group_count, groups_per_task):
         groups = dict(enumerate(plan.groups[start : start + groups_per_task], start))
