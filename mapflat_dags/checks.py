@@ -12,6 +12,7 @@ from mapflat.operations.status import LABELS
 from mapflat.operations.watch import WatchedDataset
 from mapflat.text import counted, printable
 from mapflat_dags import metadata
+from mapflat_dags.columns import Metadata
 from mapflat_dags.names import ALL_PARTS_VERIFIED, UP_TO_DATE
 
 _BEFORE_PUBLISHING: dict[CheckName, str] = {
@@ -57,7 +58,7 @@ def _spec(
 
 
 def _plain(text: str) -> str:
-    """One page renders a result's description as Markdown and another does not, so none is used."""
+    """A description without Markdown, which one of Dagster's pages renders and another not."""
     return "See the metadata." if _MARKDOWN.search(text) else printable(text)
 
 
@@ -65,20 +66,20 @@ def results_of(
     checks: tuple[Check, ...], asset: dg.AssetKey, version: str, run_id: str
 ) -> list[dg.AssetCheckResult]:
     """The checks that the run `run_id` made of a version, published or not."""
-    return [
-        dg.AssetCheckResult(
+    results = []
+    for check in checks:
+        shown: Metadata = {"version": version, "checked by": metadata.run_link(run_id)}
+        if _MARKDOWN.search(check.detail):
+            shown["detail"] = printable(check.detail)
+        result = dg.AssetCheckResult(
             asset_key=asset,
             check_name=check.name,
             passed=check.passed,
             description=_plain(check.detail),
-            metadata={
-                "version": version,
-                "checked by": metadata.run_link(run_id),
-                **({"detail": printable(check.detail)} if _MARKDOWN.search(check.detail) else {}),
-            },
+            metadata=shown,
         )
-        for check in checks
-    ]
+        results.append(result)
+    return results
 
 
 def published_results(seen: WatchedDataset, asset: dg.AssetKey) -> list[dg.AssetCheckResult]:
@@ -113,5 +114,5 @@ def verification_result(seen: WatchedDataset, asset: dg.AssetKey) -> dg.AssetChe
         check_name=ALL_PARTS_VERIFIED,
         passed=bool(parts) and verified == parts,
         severity=dg.AssetCheckSeverity.WARN,
-        description=(f"{verified:,} of {counted(parts, 'part')} verified"),
+        description=f"{verified:,} of {counted(parts, 'part')} verified",
     )

@@ -38,7 +38,7 @@ def short(text: str, longest: int = _LONGEST_TEXT) -> str:
 
 
 def as_code(text: str) -> str:
-    """Dagster renders a column's description as Markdown, in which only a code span stays text."""
+    """`text` as Markdown code, the only form in which Dagster shows a description as it is."""
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
     return f"{fence} {printable(text)} {fence}"
 
@@ -72,7 +72,7 @@ class PublishedColumns:
         shown = [(table, column) for table, column in every if table.name == MAIN_TABLE]
         if len(shown) > MOST_COLUMNS:
             new = set(added)
-            shown = sorted(shown, key=lambda each: each[1].name not in new)[:MOST_COLUMNS]
+            shown = sorted(shown, key=lambda pair: pair[1].name not in new)[:MOST_COLUMNS]
         lineage = {
             short(column.name): [dg.TableColumnDep(source, short(str(column.path[0])))]
             for _, column in shown
@@ -80,7 +80,7 @@ class PublishedColumns:
         }
         metadata: Metadata = {
             "preview": _preview(self._main),
-            "dagster/column_schema": dg.TableSchema([_described(*each) for each in shown]),
+            "dagster/column_schema": dg.TableSchema([_described(*pair) for pair in shown]),
             "dagster/column_lineage": dg.TableColumnLineage(lineage),
         }
         if len(every) > MOST_COLUMNS:
@@ -157,12 +157,12 @@ def _previewed_columns(file: FlatFile) -> list[FlatColumn]:
     light.sort(key=nulls)
     new = [column for column in light if len(column.path) != 1]
     plain = [column for column in light if len(column.path) == 1]
-    room = max(_PREVIEW_COLUMNS - len(new), 2)
-    return [*plain[:room], *new][:_PREVIEW_COLUMNS]
+    most_plain = max(_PREVIEW_COLUMNS - len(new), 2)
+    return [*plain[:most_plain], *new][:_PREVIEW_COLUMNS]
 
 
 def _rows_with_values(columns: list[vec.Vector], rows: int) -> list[int]:
-    """The first row with a value of each column that lacks one so far, and then the first rows."""
+    """A few rows to preview: one with a value for each column, filled up with the first rows."""
     chosen: list[int] = []
     for column in columns:
         valid = column.valid
@@ -173,7 +173,7 @@ def _rows_with_values(columns: list[vec.Vector], rows: int) -> list[int]:
 
 
 def _cells(values: vec.Vector, field: Node, rows: list[int]) -> list[str | None]:
-    """As JSON text, which every type has and which shows a value exactly."""
+    """A column's values in these rows as JSON text, which shows every type exactly."""
     taken = vec.take(values, field, np.array(rows, dtype=np.int64))
     texts = (text.decode(errors="replace") for text in to_json(taken, field).to_pylist())
     return [None if text == "null" else short(text, _LONGEST_CELL) for text in texts]

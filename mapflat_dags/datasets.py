@@ -15,7 +15,7 @@ from mapflat.workspace import Workspace
 from mapflat_dags import checks, display, running
 from mapflat_dags.columns import as_code
 from mapflat_dags.events import DATA_VERSION, EventWriter
-from mapflat_dags.metadata import Published
+from mapflat_dags.metadata import PublishedMetadata
 from mapflat_dags.names import UP_TO_DATE
 from mapflat_dags.resources import LakeResource
 
@@ -28,7 +28,7 @@ class DatasetRun(dg.Config):
 
 
 @dataclass(frozen=True)
-class _Named:
+class _DatasetAsset:
     """A dataset with its asset, and the asset that its columns come from."""
 
     name: str
@@ -56,82 +56,89 @@ def dataset_definitions(
         raise UsageError(
             f"`deps` names {min(unknown)}, which is not in `datasets`", "Add it there."
         )
-    named = [_named(name, prefix, deps.get(name, ())) for name in names]
-    _require_distinct(named)
+    assets = [_dataset_asset(name, prefix, deps.get(name, ())) for name in names]
+    _require_distinct(assets)
     return dg.Definitions(
-        assets=[_asset(lake, each) for each in named],
-        sensors=[_sensor(lake, named, prefix)] if named else [],
+        assets=[_asset(lake, asset) for asset in assets],
+        sensors=[_sensor(lake, assets, prefix)] if assets else [],
     )
 
 
-def _named(name: str, prefix: list[str], deps: Iterable[Any]) -> _Named:
-    steps = [re.sub(r"[^A-Za-z0-9_]", "_", step) for step in name.split("/")]
-    upstream = [each if isinstance(each, dg.AssetDep) else dg.AssetDep(each) for each in deps]
+def _as_identifier(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_]", "_", text)
+
+
+def _dataset_asset(name: str, prefix: list[str], deps: Iterable[Any]) -> _DatasetAsset:
+    steps = [_as_identifier(step) for step in name.split("/")]
+    upstream = [dep if isinstance(dep, dg.AssetDep) else dg.AssetDep(dep) for dep in deps]
     # Lineage needs one asset that has the nested columns. A single dependency is that one.
     if len(upstream) != 1:
         upstream.insert(0, dg.AssetDep(dg.AssetKey([*prefix, "source", *steps])))
-    return _Named(name, dg.AssetKey([*prefix, *steps]), upstream[0].asset_key, upstream)
+    return _DatasetAsset(name, dg.AssetKey([*prefix, *steps]), upstream[0].asset_key, upstream)
 
 
-def _require_distinct(named: list[_Named]) -> None:
+def _require_distinct(assets: list[_DatasetAsset]) -> None:
     owners: dict[str, str] = {}
-    for each in named:
-        owner = owners.setdefault(each.key.to_python_identifier(), each.name)
-        if owner != each.name:
+    for asset in assets:
+        owner = owners.setdefault(asset.key.to_python_identifier(), asset.name)
+        if owner != asset.name:
             raise UsageError(
-                f"the datasets {owner} and {each.name} would both be {each.key.to_user_string()}",
+                f"the datasets {owner} and {asset.name} would both be {asset.key.to_user_string()}",
                 "Define one of them in a call of its own, with another key_prefix.",
             )
 
 
 def _open(lake: LakeResource) -> Workspace:
-    """The lake is no resource of the code location, so its `EnvVar`s are resolved here."""
+    """Open the lake, resolving its `EnvVar`s, as Dagster does only for a registered resource."""
     return running.one_line_errors(lambda: lake.process_config_and_initialize().open())
 
 
-def _asset(lake: LakeResource, named: _Named) -> dg.AssetsDefinition:
+def _asset(lake: LakeResource, asset: _DatasetAsset) -> dg.AssetsDefinition:
     @dg.asset(
-        key=named.key,
-        deps=named.deps,
-        description=f"The dataset {as_code(named.name)}, flattened, checked and published.",
+        key=asset.key,
+        deps=asset.deps,
+        description=f"The dataset {as_code(asset.name)}, flattened, checked and published.",
         kinds={"parquet"},
-        check_specs=checks.migration_specs(named.key, named.key, None),
+        check_specs=checks.migration_specs(asset.key, asset.key, None),
     )
     def flat_dataset(context: dg.AssetExecutionContext, config: DatasetRun) -> Iterator[Any]:
-        results = _migrate(context, _open(lake), named, force=config.force)
+        results = _migrate(context, _open(lake), asset, force=config.force)
         yield from running.with_one_line_errors(results)
 
     return flat_dataset
 
 
 def _migrate(
-    context: dg.AssetExecutionContext, workspace: Workspace, named: _Named, *, force: bool
+    context: dg.AssetExecutionContext, workspace: Workspace, asset: _DatasetAsset, *, force: bool
 ) -> Iterator[Any]:
-    dataset = running.dataset_named(workspace, named.name)
+    dataset = running.dataset_named(workspace, asset.name)
     with running.migrating(context, workspace, dataset, force=force) as migration:
         if not migration.up_to_date:
             migration.run_through("validate")
-        if (validation := migration.validation) and not validation.passed:
+        validation = migration.validation
+        if validation and not validation.passed:
             run_id = context.run.run_id
-            yield from checks.results_of(validation.checks, named.key, validation.version, run_id)
+            yield from checks.results_of(validation.checks, asset.key, validation.version, run_id)
         parts = running.publish(migration)
         seen = running.look_again(migration)
     running.require_not_failed(seen)
-    published = Published(seen)
+    published = PublishedMetadata(seen)
     yield dg.MaterializeResult(
-        metadata=published.of_files(named.source, parts),
+        metadata=published.of_files(asset.source, parts),
         data_version=dg.DataVersion(published.version.id),
-        check_results=_results(seen, named),
+        check_results=_results(seen, asset),
     )
 
 
-def _results(seen: WatchedDataset, named: _Named) -> list[dg.AssetCheckResult]:
-    return [*checks.published_results(seen, named.key), checks.up_to_date_result(seen, named.key)]
+def _results(seen: WatchedDataset, asset: _DatasetAsset) -> list[dg.AssetCheckResult]:
+    return [*checks.published_results(seen, asset.key), checks.up_to_date_result(seen, asset.key)]
 
 
-def _sensor(lake: LakeResource, named: list[_Named], prefix: list[str]) -> dg.SensorDefinition:
-    steps = [re.sub(r"[^A-Za-z0-9_]", "_", step) for step in prefix]
-    keys = short_hash(*sorted(each.key.to_user_string() for each in named))[:6]
+def _sensor(
+    lake: LakeResource, assets: list[_DatasetAsset], prefix: list[str]
+) -> dg.SensorDefinition:
+    steps = [_as_identifier(step) for step in prefix]
+    keys = short_hash(*sorted(asset.key.to_user_string() for asset in assets))[:6]
 
     @dg.sensor(
         name="_".join([*steps, "mapflat_status", keys]),
@@ -144,7 +151,9 @@ def _sensor(lake: LakeResource, named: list[_Named], prefix: list[str]) -> dg.Se
         events = EventWriter(context.instance)
 
         def show_all() -> list[str]:
-            return [each.name for each in named if _show(context.instance, workspace, each, events)]
+            return [
+                asset.name for asset in assets if _show(context.instance, workspace, asset, events)
+            ]
 
         changed = running.one_line_errors(show_all)
         return dg.SkipReason(printable(f"Updated: {', '.join(changed) or 'none'}."))
@@ -153,22 +162,21 @@ def _sensor(lake: LakeResource, named: list[_Named], prefix: list[str]) -> dg.Se
 
 
 def _show(
-    instance: dg.DagsterInstance, workspace: Workspace, named: _Named, events: EventWriter
+    instance: dg.DagsterInstance, workspace: Workspace, asset: _DatasetAsset, events: EventWriter
 ) -> bool:
-    """Bring one asset in line with the ledger. Says whether it was not."""
-    key = named.key
+    """Bring one asset in line with the ledger. Says whether that took any event."""
+    key = asset.key
     last_run = _last_run(instance, key)
     if last_run and not last_run.is_finished:
         return False
-    dataset = workspace.find(named.name)
-    seen = look_at(workspace, dataset) if dataset else look_at_unlisted(workspace, named.name)
+    dataset = workspace.find(asset.name)
+    seen = look_at(workspace, dataset) if dataset else look_at_unlisted(workspace, asset.name)
     if not seen:
         return False
     has_failed = seen.line.status == "failed"
     last = instance.get_latest_materialization_event(key)
-    is_red = bool(
-        last_run and last_run.is_failure and not (last and last.run_id == last_run.run_id)
-    )
+    last_run_materialized = bool(last and last_run and last.run_id == last_run.run_id)
+    is_red = bool(last_run and last_run.is_failure) and not last_run_materialized
     shown_version = (last.tags or {}).get(DATA_VERSION) if last else None
     is_new_version = seen.line.version not in (None, shown_version)
     if not is_new_version and is_red == has_failed and _has_status(instance, seen, key):
@@ -177,10 +185,10 @@ def _show(
     run_id = events.run_for(seen.state.current.run_id if seen.state.current else None)
     # Only a new version is a materialization, since that sets off the assets downstream.
     if is_new_version:
-        published = Published(seen)
-        files = published.of_files(named.source)
+        published = PublishedMetadata(seen)
+        files = published.of_files(asset.source)
         events.materialize((key, None), files, published.version.id, run_id)
-    for result in _results(seen, named):
+    for result in _results(seen, asset):
         events.check(result, None, run_id)
     if has_failed:
         display.mark_failed(seen, key, None, events)

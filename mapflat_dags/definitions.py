@@ -46,3 +46,6 @@ defs = dg.Definitions.merge(
 # What is loaded by now lasts as long as the process. Searching it for garbage, again and again
 # and at exit, costs a run more than all the steps of a small dataset.
 gc.freeze()
+# Listings and footers make many small objects and next to no cycles. At the default threshold,
+# collecting takes over a quarter of an idle tick on 5,000 datasets.
+gc.set_threshold(100_000)

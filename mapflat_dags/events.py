@@ -35,13 +35,13 @@ NO_RUN = ""
 _Kind = dg.DagsterEventType
 _Target = AssetCheckEvaluationTargetMaterializationData
 # An asset, and a partition if it has any.
-Place = tuple[dg.AssetKey, str | None]
+AssetPartition = tuple[dg.AssetKey, str | None]
 
 
 @dataclass(frozen=True)
-class _Check:
+class _PendingCheck:
     result: dg.AssetCheckResult
-    place: Place
+    place: AssetPartition
     run_id: str
 
 
@@ -52,8 +52,8 @@ class EventWriter:
         self._instance = instance
         self._own_run = own_run
         self._records: dict[tuple[str | None, bool], str] = {}
-        self._materializations: dict[Place, dg.EventLogEntry] = {}
-        self._checks: list[_Check] = []
+        self._materializations: dict[AssetPartition, dg.EventLogEntry] = {}
+        self._checks: list[_PendingCheck] = []
         self._last_events: list[dg.EventLogEntry] = []
         self._uncached: set[dg.AssetKey] = set()
 
@@ -88,26 +88,28 @@ class EventWriter:
         return run.run_id
 
     def materialize(
-        self, place: Place, metadata: Metadata, data_version: str, run_id: str = NO_RUN
+        self, place: AssetPartition, metadata: Metadata, data_version: str, run_id: str = NO_RUN
     ) -> None:
         self._materializations[place] = _materialization(place, metadata, data_version, run_id)
 
-    def materialize_last(self, place: Place, metadata: Metadata, data_version: str) -> None:
-        """An event that is stored only once all the others are."""
+    def materialize_last(
+        self, place: AssetPartition, metadata: Metadata, data_version: str
+    ) -> None:
+        """Add a materialization that is stored only once all the other events are."""
         self._last_events.append(_materialization(place, metadata, data_version, NO_RUN))
 
     def check(self, result: dg.AssetCheckResult, partition: str | None, run_id: str) -> None:
-        """A result for the materialization that is given with it."""
+        """Add a check's result, for the materialization that is added with it."""
         assert result.asset_key
-        self._checks.append(_Check(result, (result.asset_key, partition), run_id))
+        self._checks.append(_PendingCheck(result, (result.asset_key, partition), run_id))
 
-    def mark_failed(self, place: Place, reason: str, failed_run: str) -> None:
+    def mark_failed(self, place: AssetPartition, reason: str, failed_run: str) -> None:
         self._plan(place, failed_run)
-        said = _entry(_Kind.ENGINE_EVENT, EngineEventData(), failed_run, printable(reason))
-        self._last_events.append(said._replace(level=logging.ERROR))
+        message = _entry(_Kind.ENGINE_EVENT, EngineEventData(), failed_run, printable(reason))
+        self._last_events.append(message._replace(level=logging.ERROR))
 
-    def clear_mark(self, place: Place) -> None:
-        """Without a materialization: what counts is the last run that planned one."""
+    def clear_mark(self, place: AssetPartition) -> None:
+        """End a red mark by planning the asset in a run that succeeded: the last plan counts."""
         self._plan(place, self.run_for(None))
         self._uncached.add(place[0])
 
@@ -118,7 +120,7 @@ class EventWriter:
         kind = _Kind.ASSET_CHECK_EVALUATION_PLANNED
         self._last_events.append(_entry(kind, planned, self.run_for(None)))
 
-    def _plan(self, place: Place, run_id: str) -> None:
+    def _plan(self, place: AssetPartition, run_id: str) -> None:
         planned = AssetMaterializationPlannedData(*place)
         self._last_events.append(_entry(_Kind.ASSET_MATERIALIZATION_PLANNED, planned, run_id))
 
@@ -141,9 +143,9 @@ class EventWriter:
             pending.clear()
         return True
 
-    def _targets(self, storage: EventLogStorage) -> dict[Place, _Target]:
-        """The UI counts a check as missing unless it points to the last materialization."""
-        targets: dict[Place, _Target] = {}
+    def _targets(self, storage: EventLogStorage) -> dict[AssetPartition, _Target]:
+        """The materialization that each check must point to, or the UI counts it as missing."""
+        targets: dict[AssetPartition, _Target] = {}
         partitions: dict[dg.AssetKey, set[str]] = {}
         for asset, partition in {check.place for check in self._checks}:
             if partition is None:
@@ -165,7 +167,7 @@ def _target(storage_id: int, entry: dg.EventLogEntry) -> _Target:
 
 
 def _materialization(
-    place: Place, metadata: Metadata, data_version: str, run_id: str
+    place: AssetPartition, metadata: Metadata, data_version: str, run_id: str
 ) -> dg.EventLogEntry:
     asset, partition = place
     event = dg.AssetMaterialization(
@@ -174,7 +176,7 @@ def _materialization(
     return _entry(_Kind.ASSET_MATERIALIZATION, StepMaterializationData(event), run_id)
 
 
-def _evaluation(check: _Check, target: _Target | None) -> dg.EventLogEntry:
+def _evaluation(check: _PendingCheck, target: _Target | None) -> dg.EventLogEntry:
     result = check.result
     asset, partition = check.place
     assert result.check_name

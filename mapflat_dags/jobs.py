@@ -14,7 +14,7 @@ from mapflat.sources.snapshot import Dataset
 from mapflat.text import counted, printable
 from mapflat.workspace import Workspace
 from mapflat_dags import display, names
-from mapflat_dags.launching import MIGRATE_EACH, Batch
+from mapflat_dags.launching import MIGRATE_EACH, WantedDatasets
 from mapflat_dags.resources import LakeResource
 from mapflat_dags.running import one_line_errors
 from mapflat_dags.verifying import verify_datasets
@@ -31,7 +31,9 @@ migrate_dataset = dg.define_asset_job(
 
 
 @dg.op(name=MIGRATE_EACH)
-def migrate_each(context: dg.OpExecutionContext, config: Batch, lake: LakeResource) -> None:
+def migrate_each(
+    context: dg.OpExecutionContext, config: WantedDatasets, lake: LakeResource
+) -> None:
     one_line_errors(lambda: _migrate_each(context, config, lake.open()))
 
 
@@ -40,7 +42,9 @@ def migrate_small_datasets(lake: LakeResource) -> dg.JobDefinition:
     return _job(names.MIGRATE_MANY, description, migrate_each, lake)
 
 
-def _migrate_each(context: dg.OpExecutionContext, batch: Batch, workspace: Workspace) -> None:
+def _migrate_each(
+    context: dg.OpExecutionContext, batch: WantedDatasets, workspace: Workspace
+) -> None:
     datasets: list[Dataset] = []
     for wanted in batch.datasets:
         try:
@@ -52,21 +56,25 @@ def _migrate_each(context: dg.OpExecutionContext, batch: Batch, workspace: Works
     run_id = context.run.run_id
     # These listings never count as old, since a fresh one might show half an overwrite.
     outcomes = migrate_datasets(workspace, datasets, run_id=run_id, listed=math.inf)
-    done = (f"{each.name}: {each.status}; {each.parts}" for each in outcomes if each.ok)
+    done = (
+        f"{outcome.name}: {outcome.status}; {outcome.parts}" for outcome in outcomes if outcome.ok
+    )
     context.log.info("\n".join(map(printable, done)))
     watched = [look_at(workspace, dataset) for dataset in datasets]
     display.show_now(context.instance, watched, run_id)
-    problems = {each.name: each.line.reason for each in watched if each.line.status == "failed"}
-    problems |= {each.name: each.message for each in outcomes if not each.ok}
+    problems = {seen.name: seen.line.reason for seen in watched if seen.line.status == "failed"}
+    problems |= {outcome.name: outcome.message for outcome in outcomes if not outcome.ok}
     _fail_for([f"{name}: {problem}" for name, problem in problems.items()], len(datasets))
 
 
-class Verification(dg.Config):
+class VerificationRun(dg.Config):
     new: bool = Field(default=True, description="Only the parts that are not verified yet.")
 
 
 @dg.op
-def verify_each(context: dg.OpExecutionContext, config: Verification, lake: LakeResource) -> None:
+def verify_each(
+    context: dg.OpExecutionContext, config: VerificationRun, lake: LakeResource
+) -> None:
     def verify() -> None:
         workspace = lake.open()
         datasets, _ = workspace.everything()

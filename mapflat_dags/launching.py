@@ -26,25 +26,25 @@ _PARTITION_TAGS = ("dagster/partition", "dagster/asset_partition_range_start")
 _BATCHES_REMEMBERED = 100
 
 
-class Wanted(dg.Config):
+class WantedDataset(dg.Config):
     name: str
     change: str = ""
     settled: str = ""
 
 
-class Batch(dg.Config):
-    datasets: list[Wanted]
+class WantedDatasets(dg.Config):
+    datasets: list[WantedDataset]
 
 
-class Runs:
+class KnownRuns:
     """The runs that Dagster knows of at the start of a tick."""
 
     def __init__(self, instance: dg.DagsterInstance) -> None:
         self._instance = instance
         unfinished = instance.get_runs(dg.RunsFilter(statuses=UNFINISHED))
-        self.in_flight = {
-            run.tags[t] for run in unfinished for t in _PARTITION_TAGS if t in run.tags
-        }
+        self.in_flight: set[str] = set()  # the names of the datasets
+        for run in unfinished:
+            self.in_flight.update(run.tags[tag] for tag in _PARTITION_TAGS if tag in run.tags)
         self.count_in_flight = len(self.in_flight)
         for run in unfinished:
             if run.job_name == MIGRATE_MANY:

@@ -35,7 +35,7 @@ def run_link(run_id: str) -> dg.MetadataValue[str]:
 
 
 def data_version(inputs: Inputs) -> str:
-    """Every stage's result follows from the source and the settings."""
+    """A stage's data version: its result follows from the source and the settings."""
     return f"{inputs.source}-{inputs.settings}"
 
 
@@ -144,7 +144,7 @@ def _of_parts(counts: PartCounts) -> Metadata:
     }
 
 
-class Published:
+class PublishedMetadata:
     """A dataset's published version, from the ledger and the footers of its files."""
 
     def __init__(self, seen: WatchedDataset) -> None:
@@ -164,14 +164,16 @@ class Published:
         return metadata
 
     def of_files(self, source: dg.AssetKey, parts: PartCounts | None = None) -> Metadata:
-        """`parts` has the counts of a run that left the version as it was."""
+        """The published asset's metadata. `parts` is given by a run that made no new version."""
         seen = self._seen
         version = self.version
         metadata = of_status(seen) | {"made by": run_link(version.run_id)}
         if seen.assessment.damage.file_sets:  # the figures would be those of files that are gone
             return metadata
         added = seen.columns_added
-        notes = [*version.notes, *(["restored by a rollback"] if seen.state.held else [])]
+        notes = list(version.notes)
+        if seen.state.held:
+            notes.append("restored by a rollback")
         metadata["path"] = dg.MetadataValue.path(printable(self._store.output(seen.name).url))
         metadata |= of_output(version.figures) | {"files": len(version.files)}
         metadata |= _of_parts(parts or version.part_counts)
@@ -180,11 +182,12 @@ class Published:
         if notes:
             metadata["notes"] = short("; ".join(notes), _LONGEST_NOTES)
         metadata["audit trail"] = dg.MetadataValue.path(printable((self._store.root / "audit").url))
-        return metadata | _unless_unreadable(
-            lambda: (
-                self._columns.other_folders(version, seen.name) | self._columns.flat(source, added)
-            )
-        )
+
+        def columns() -> Metadata:
+            other_folders = self._columns.other_folders(version, seen.name)
+            return other_folders | self._columns.flat(source, added)
+
+        return metadata | _unless_unreadable(columns)
 
 
 def _unless_unreadable(describe: Callable[[], Metadata]) -> Metadata:

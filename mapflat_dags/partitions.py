@@ -14,7 +14,7 @@ _ADDED_AT_ONCE = 500
 
 
 def can_be_partition(name: str) -> bool:
-    """Dagster writes a range as `a...b`, and stores keys as plain UTF-8."""
+    """Whether Dagster takes the name: it writes a range as `a...b`, and stores keys as UTF-8."""
     return "..." not in name and not any(c < " " or "\ud800" <= c <= "\udfff" for c in name)
 
 

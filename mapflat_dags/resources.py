@@ -16,7 +16,7 @@ class LakeResource(dg.ConfigurableResource["LakeResource"]):
     select: list[str] = Field(default=[], description="Globs of the datasets that are watched.")
 
     def open(self) -> Workspace:
-        """The configuration is read each time, so a change of rules needs no restart."""
+        """Open the lake. The configuration is read anew, so a change of rules needs no restart."""
         return Workspace.open(self.source, self.dest, load_config(self.config_file), self.select)
 
 

@@ -30,7 +30,7 @@ _SECONDS_BETWEEN_LINES = 5.0
 
 
 def with_one_line_errors(events: Iterator[T]) -> Iterator[T]:
-    """The same events. An error becomes a Dagster failure that gives cause and remedy."""
+    """The events, with any error as a Dagster failure that gives its cause and remedy."""
     try:
         yield from events
         return
@@ -43,8 +43,12 @@ def with_one_line_errors(events: Iterator[T]) -> Iterator[T]:
 
 
 def one_line_errors(action: Callable[[], T]) -> T:
-    """The same for an action with one result."""
-    (result,) = with_one_line_errors(each() for each in [action])
+    """The action's result, with any error as a Dagster failure that gives its cause and remedy."""
+
+    def results() -> Iterator[T]:
+        yield action()
+
+    (result,) = with_one_line_errors(results())
     return result
 
 
@@ -77,8 +81,11 @@ def migrating(
 ) -> Iterator[Migration]:
     """The dataset's migration under its lock. An error in the block is recorded in the ledger."""
     assessment = workspace.assess(dataset, read_files=False)
-    due = [dataset] if force or assessment.why_due else []
-    small, large = (due, []) if is_small_migration(assessment) else ([], due)
+    small: list[Dataset] = []
+    large: list[Dataset] = []
+    if force or assessment.why_due:
+        datasets = small if is_small_migration(assessment) else large
+        datasets.append(dataset)
     report = ProgressLog(context.log.info)
     # The workers of a terminated run must be gone before another run can have the dataset.
     with (
@@ -105,8 +112,9 @@ def migrating(
 
 
 def require_passed(checks: tuple[Check, ...]) -> None:
-    if failed := next((check for check in checks if not check.passed), None):
-        raise CheckFailedError(f"the {failed.name} check failed: {failed.detail}")
+    for check in checks:
+        if not check.passed:
+            raise CheckFailedError(f"the {check.name} check failed: {check.detail}")
 
 
 def publish(migration: Migration) -> PartCounts | None:
@@ -124,7 +132,7 @@ def look_again(migration: Migration) -> WatchedDataset:
 
 
 def require_not_failed(seen: WatchedDataset) -> None:
-    """A run with nothing to do must not turn green what `mapflat status` calls failed."""
+    """Raise if `mapflat status` calls it failed, which a run with nothing to do must not hide."""
     if seen.line.status == "failed":
         raise MapflatError(seen.line.reason)
 
@@ -137,14 +145,16 @@ class ProgressLog:
     ) -> None:
         self._say = say
         self._clock = clock
-        self._started = self._said = clock()
+        self._started = clock()
+        self._said = self._started
 
     def __call__(self, progress: Progress) -> None:
         now = self._clock()
         if progress.stage.startswith("waiting"):
             self._say("Waiting for another run to finish with this dataset.")
         elif not progress.done:
-            self._started = self._said = now
+            self._started = now
+            self._said = now
         elif now - self._said >= _SECONDS_BETWEEN_LINES:
             self._said = now
             rate = progress.done / (now - self._started)

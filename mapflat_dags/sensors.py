@@ -6,7 +6,7 @@ import msgspec
 from mapflat_dags.jobs import migrate_dataset
 from mapflat_dags.resources import LakeResource
 from mapflat_dags.running import one_line_errors
-from mapflat_dags.tick import Cursor, Limits, Tick
+from mapflat_dags.tick import Limits, Tick, TickCursor
 
 _ALWAYS = "Lists the lake's datasets as partitions, and shows what mapflat status says of each. "
 _LAUNCHING = "Launches runs for the datasets whose source or rules have changed."
@@ -24,8 +24,11 @@ def build_sensor(
     )
     def lake_changes(context: dg.SensorEvaluationContext, lake: LakeResource) -> dg.SensorResult:
         def evaluate() -> dg.SensorResult:
-            tick = Tick(lake.open(), context.instance, context.log, limits, launch_runs=launch_runs)
-            return tick.evaluate(msgspec.json.decode(context.cursor or "{}", type=Cursor))
+            cursor = msgspec.json.decode(context.cursor or "{}", type=TickCursor)
+            tick = Tick(
+                lake.open(), context.instance, context.log, limits, cursor, launch_runs=launch_runs
+            )
+            return tick.evaluate()
 
         return one_line_errors(evaluate)
 

@@ -35,7 +35,6 @@ load_from:
 def serve(home: Path, port: int) -> str | None:
     """Run until interrupted. Gives what went wrong, if anything did."""
     asked_to_stop = threading.Event()
-
     descendants: list[psutil.Process] = []
 
     def stop(number: int, _: object) -> None:
@@ -50,8 +49,8 @@ def serve(home: Path, port: int) -> str | None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, stop)
     log = home / "server.log"
-    with suppress(KeyboardInterrupt), LocalLocation(str(home / "lock")).try_lock() as held:
-        if not held:
+    with suppress(KeyboardInterrupt), LocalLocation(str(home / "lock")).try_lock() as has_lock:
+        if not has_lock:
             return f"another `mapflat ui` uses {home}. Open that one, or stop it."
         with _output_to(log) as terminal:
             threading.Thread(target=_announce, args=(port, log, terminal), daemon=True).start()
@@ -72,7 +71,7 @@ def _interrupt(processes: list[psutil.Process]) -> None:
 
 
 def _end(processes: list[psutil.Process]) -> None:
-    """No run may outlive the server, or the next would take it for dead while it publishes."""
+    """Wait for the processes, then end them. The next server would take a live run for dead."""
     _, left = psutil.wait_procs(processes, _SECONDS_TO_STOP)
     _interrupt(left)
     _, left = psutil.wait_procs(left, _SECONDS_TO_STOP)
@@ -84,7 +83,8 @@ def _end(processes: list[psutil.Process]) -> None:
 def _prepare(home: Path) -> None:
     # Dagster would let a `.env` file in the current folder override SOURCE and DEST.
     os.chdir(home)
-    if not (settings := home / "dagster.yaml").exists():
+    settings = home / "dagster.yaml"
+    if not settings.exists():
         settings.write_bytes((files("mapflat_dags") / "dagster.yaml").read_bytes())
     (home / "workspace.yaml").write_text(_WORKSPACE)
     with dg.DagsterInstance.get() as instance:
@@ -100,8 +100,9 @@ def _run_dagster(port: int) -> None:
 
 @contextmanager
 def _output_to(log: Path) -> Iterator[TextIO]:
-    """Each run prints dozens of events, which would bury the address. Gives the real stdout."""
-    out, errors = os.dup(1), os.dup(2)
+    """Send all output to `log`, so that runs do not bury the address. Gives the real stdout."""
+    out = os.dup(1)
+    errors = os.dup(2)
     with log.open("wb") as file, open(out, "w") as terminal:
         os.dup2(file.fileno(), 1)
         os.dup2(file.fileno(), 2)
@@ -112,7 +113,7 @@ def _output_to(log: Path) -> Iterator[TextIO]:
 
 
 def fail_abandoned_runs(instance: dg.DagsterInstance) -> None:
-    """Runs that died with the last server would hold their places in the queue for ever."""
+    """Mark as failed the runs that died with the last server, or they would block the queue."""
     status = dg.DagsterRunStatus
     for run in instance.get_runs(dg.RunsFilter(statuses=[status.STARTING, status.STARTED])):
         instance.report_run_failed(run, "The server stopped during this run. The next resumes it.")

@@ -16,8 +16,8 @@ _VERIFICATION_CHECK = dg.AssetCheckKey(names.VERIFIED, names.ALL_PARTS_VERIFIED)
 _PASSED = {"SUCCEEDED": True, "FAILED": False}
 
 
-class Shown:
-    """A few queries for the whole lake. A cursor that held as much would be stored each tick."""
+class ShownPartitions:
+    """Each partition's data versions, failures and check results, read in a few queries."""
 
     def __init__(self, instance: dg.DagsterInstance, only: Sequence[str] | None = None) -> None:
         storage = instance.event_log_storage
@@ -29,7 +29,9 @@ class Shown:
         }
         attempts = storage.get_latest_asset_partition_materialization_attempts_without_materializations  # fmt: skip  # noqa: E501
         self._attempts = {asset: attempts(asset) for asset in (*names.STAGE_ASSETS, names.VERIFIED)}
-        run_ids = {run_id for each in self._attempts.values() for run_id, _ in each.values()}
+        run_ids: set[str] = set()
+        for by_partition in self._attempts.values():
+            run_ids.update(run_id for run_id, _ in by_partition.values())
         self._failed_runs: set[str] = set()
         if run_ids:
             failed = dg.RunsFilter(run_ids=list(run_ids), statuses=[dg.DagsterRunStatus.FAILURE])
@@ -55,7 +57,7 @@ class Shown:
         return (check, name) in self._checks
 
     def has_passed(self, check: dg.AssetCheckKey, name: str) -> bool | None:
-        """None unless the last materialization has a result."""
+        """Whether the check passed on the last materialization; None if it has no result there."""
         info = self._checks.get((check, name))
         if info is None or not info.is_current:
             return None

@@ -1,10 +1,16 @@
-"""Storing many events in Dagster's SQLite event log, in one transaction for each database."""
+"""Storing many events in Dagster's SQLite event log, in one transaction for each database.
+
+Dagster has no public way to do that, so this overrides private methods, which the bound on its
+minor version allows. Its own storage opens and inspects the database anew for each event. Showing
+a dataset then takes 150 ms of CPU in place of 12 ms: over 12 minutes for 5,000, and not one.
+"""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
+from operator import itemgetter
 from typing import Any
 
 import dagster as dg
@@ -19,18 +25,18 @@ from dagster._core.storage.event_log.sqlite.sqlite_event_log import (
 def in_one_batch(
     storage: EventLogStorage, *, has_planned_checks: bool
 ) -> Iterator[EventLogStorage]:
-    """The same event log. On SQLite, Dagster's own opens and inspects it anew for each event."""
+    """The event log for a batch of events. Any other than SQLite's is given as it is."""
     if type(storage) is not SqliteEventLogStorage:
         yield storage
         return
     with ExitStack() as transactions:
-        batch = _KeptOpen(storage, transactions, has_planned_checks)
+        batch = _KeptOpenEventLog(storage, transactions, has_planned_checks)
         yield batch
         batch.update_assets()
 
 
-class _KeptOpen(SqliteEventLogStorage):
-    """It overrides private methods, which the bound on Dagster's minor version allows."""
+class _KeptOpenEventLog(SqliteEventLogStorage):
+    """Keeps each database's transaction open, and updates each asset's row once."""
 
     def __init__(
         self, storage: SqliteEventLogStorage, transactions: ExitStack, has_planned_checks: bool
@@ -56,12 +62,12 @@ class _KeptOpen(SqliteEventLogStorage):
         return self._tables[table_name]
 
     def _store_asset_event(self, conn: Any, event: dg.EventLogEntry, event_id: int) -> None:
-        """An asset's row holds only its last event of each type, so the others are left out."""
+        """Note the event for `update_assets`. An asset's row has only the last of each type."""
         kind = (event.get_dagster_event().asset_key, event.dagster_event_type)
         self._last_events[kind] = (event, event_id)
 
     def update_assets(self) -> None:
-        for event, event_id in sorted(self._last_events.values(), key=lambda each: each[1]):
+        for event, event_id in sorted(self._last_events.values(), key=itemgetter(1)):
             with self.index_connection() as conn:
                 super()._store_asset_event(conn, event, event_id)
 

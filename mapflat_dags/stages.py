@@ -1,4 +1,4 @@
-"""One run through the five stages: each one's result, or the published version's if it stands."""
+"""A run through the five stages. An up-to-date dataset gives its published version's results."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import Any
 import dagster as dg
 
 from mapflat.ledger.assessment import inputs_of
+from mapflat.ledger.manifest import MAIN_TABLE
 from mapflat.ledger.records import Figures
 from mapflat.operations.watch import WatchedDataset, look_at
 from mapflat.pipeline.publish.figures import figures_of, key_density, keys_of
@@ -16,15 +17,15 @@ from mapflat.workspace import Workspace
 from mapflat_dags import checks, display, metadata, names, running
 from mapflat_dags.columns import Metadata, source_columns
 from mapflat_dags.events import EventWriter
-from mapflat_dags.metadata import Published
+from mapflat_dags.metadata import PublishedMetadata
 from mapflat_dags.shown import FOUR_CHECKS, STATUS_CHECK
 
-Result = dg.MaterializeResult[Any] | dg.AssetCheckResult
+StepResult = dg.MaterializeResult[Any] | dg.AssetCheckResult
 
 
 def run_stages(
     context: dg.AssetExecutionContext, workspace: Workspace, *, force: bool
-) -> Iterator[Result]:
+) -> Iterator[StepResult]:
     """The results of the selected assets and checks, from the stages that they need."""
     dataset = running.dataset_named(workspace, running.partition_of(context))
     publishes = names.PUBLISHED in context.selected_asset_keys
@@ -42,16 +43,15 @@ def run_stages(
 
     events = EventWriter(context.instance, context.run.run_id)
     if publishes:
-        published = Published(seen)
+        published = PublishedMetadata(seen)
         if not _reports_every_stage(context):
             display.show_stages(seen, published, events)
             events.flush()
         files = published.of_files(names.SOURCE_LAKE, parts)
         yield _result(names.PUBLISHED, files, published.version.id)
         display.show_source(seen, events)
-    status = checks.up_to_date_result(seen, names.PUBLISHED)
     if STATUS_CHECK in context.selected_asset_check_keys:
-        yield status
+        yield checks.up_to_date_result(seen, names.PUBLISHED)
     events.flush()
 
 
@@ -65,8 +65,10 @@ def _show_failure(context: dg.AssetExecutionContext, seen: WatchedDataset) -> No
         display.show_now(context.instance, [seen], context.run.run_id)
 
 
-def _early_results(context: dg.AssetExecutionContext, migration: Migration) -> Iterator[Result]:
-    published = Published(WatchedDataset.of(migration.assessment)) if migration.up_to_date else None
+def _early_results(context: dg.AssetExecutionContext, migration: Migration) -> Iterator[StepResult]:
+    published = (
+        PublishedMetadata(WatchedDataset.of(migration.assessment)) if migration.up_to_date else None
+    )
     for stage, asset in names.EARLY_STAGES.items():
         if asset not in context.selected_asset_keys:
             continue
@@ -81,7 +83,7 @@ def _early_results(context: dg.AssetExecutionContext, migration: Migration) -> I
         yield _result(asset, shown, metadata.data_version(inputs))
 
 
-def _check_results(context: dg.AssetExecutionContext, migration: Migration) -> Iterator[Result]:
+def _check_results(context: dg.AssetExecutionContext, migration: Migration) -> Iterator[StepResult]:
     selected = {key.name for key in context.selected_asset_check_keys if key in FOUR_CHECKS}
     if not selected:
         return
@@ -89,14 +91,14 @@ def _check_results(context: dg.AssetExecutionContext, migration: Migration) -> I
         results = checks.published_results(
             WatchedDataset.of(migration.assessment), names.CONSOLIDATED
         )
-        yield from (each for each in results if each.check_name in selected)
+        yield from (result for result in results if result.check_name in selected)
         return
     migration.run_through("validate")
     validation = migration.validation
     assert validation
     run_id = context.run.run_id
     results = checks.results_of(validation.checks, names.CONSOLIDATED, validation.version, run_id)
-    yield from (each for each in results if each.check_name in selected)
+    yield from (result for result in results if result.check_name in selected)
     running.require_passed(validation.checks)
 
 
@@ -112,18 +114,18 @@ def _of_stage(migration: Migration, stage: Stage) -> Metadata:
             schemas=len(source.variants),
         )
         return metadata.of_source(figures) | source_columns(source.root.children)
-    taken = migration.sampled
+    sample = migration.sampled
     if stage == "sample":
-        figures = Figures(keys_sampled=len(keys_of(taken.surveys)) if taken.rows else None)
-        return metadata.of_sample(figures) | {"rows sampled": taken.rows}
+        figures = Figures(keys_sampled=len(keys_of(sample.surveys)) if sample.rows else None)
+        return metadata.of_sample(figures) | {"rows sampled": sample.rows}
     converted = migration.converted
     if stage == "convert":
         keys = keys_of(converted.surveys)
         figures = Figures(
             source_bytes=source.size,
             keys=len(keys),
-            keys_missed=len(keys - keys_of(taken.surveys)) if taken.rows else None,
-            key_density=key_density(converted.surveys[""]),
+            keys_missed=len(keys - keys_of(sample.surveys)) if sample.rows else None,
+            key_density=key_density(converted.surveys[MAIN_TABLE]),
             units=converted.units,
             units_resumed=converted.units_resumed,
             seconds=migration.seconds,
@@ -131,12 +133,12 @@ def _of_stage(migration: Migration, stage: Stage) -> Metadata:
         return metadata.of_conversion(figures)
     return metadata.of_output(
         figures_of(
-            migration.discovered, taken, converted, migration.consolidated, migration.seconds
+            migration.discovered, sample, converted, migration.consolidated, migration.seconds
         )
     )
 
 
-def _result(asset: dg.AssetKey, shown: Metadata, version: str) -> Result:
+def _result(asset: dg.AssetKey, shown: Metadata, version: str) -> StepResult:
     return dg.MaterializeResult(
         asset_key=asset, metadata=shown, data_version=dg.DataVersion(version)
     )

@@ -1,4 +1,7 @@
-"""One look at the lake, or at as much of it as a tick has time for."""
+"""One tick of the sensor: a look at the lake, or at as much of it as there is time for.
+
+It only reads the lake. In Dagster it adds and removes partitions, stores events and asks for runs.
+"""
 
 from __future__ import annotations
 
@@ -22,12 +25,13 @@ from mapflat.outcome import explain
 from mapflat.sources.snapshot import Dataset
 from mapflat.text import counted, natural_order, printable
 from mapflat.workspace import Workspace, is_selected
-from mapflat_dags import display, launching, partitions
-from mapflat_dags.events import EventWriter
-from mapflat_dags.shown import Shown
+from mapflat_dags import launching, partitions
+from mapflat_dags.updating import DisplayUpdater, InStep
 
 T = TypeVar("T")
 
+# In place of a dataset's name, where a scan starts with the first or goes on to the last.
+_LAKES_END = ""
 _NAMED_IN_SUMMARY = 5
 _UP_TO_DATE = "up to date"
 _WITHOUT_RUN = {
@@ -40,7 +44,7 @@ _WITHOUT_RUN = {
 
 @dataclass(frozen=True)
 class Limits:
-    """What does not fit in one tick is left to the next."""
+    """The limits of one tick. What does not fit is left to the next."""
 
     # Dagster allows 60 seconds in all.
     scan_seconds: float = 20
@@ -52,9 +56,12 @@ class Limits:
     most_together: int = 250
 
 
-class Cursor(msgspec.Struct, frozen=True):
-    after: str = ""  # the last dataset of a scan that is not finished
+class TickCursor(msgspec.Struct, frozen=True):
+    """What one tick leaves for the next."""
+
+    after: str = _LAKES_END  # the last dataset of a scan that is not finished
     disappearances: dict[str, Disappearance] = {}  # by dataset
+    in_step: InStep = InStep()
 
 
 class Tick:
@@ -64,6 +71,7 @@ class Tick:
         instance: dg.DagsterInstance,
         log: Logger,
         limits: Limits,
+        cursor: TickCursor,
         *,
         launch_runs: bool,
     ) -> None:
@@ -76,50 +84,57 @@ class Tick:
         self._launch_runs = launch_runs
         self._started = time.monotonic()
         # Read first: a run that is not among these has already left its events and its state.
-        self._runs = launching.Runs(instance)
-        self._shown = Shown(instance)
+        self._runs = launching.KnownRuns(instance)
+        self._updater = DisplayUpdater(instance, cursor.in_step)
         self._partitions = set(instance.get_dynamic_partitions(partitions.PARTITIONS_NAME))
-        self._disappearances: dict[str, Disappearance] = {}
+        self._after = cursor.after
+        self._disappearances = dict(cursor.disappearances)
         self._requests: list[dg.RunRequest] = []
         self._small: list[WatchedDataset] = []
         self._to_show: list[WatchedDataset] = []
+        self._files_to_show = 0  # the parts that those have in memory
         self._is_too_late_to_show = False
         self._not_shown = 0  # the datasets for which no time was left
         self._names: dict[str, list[str]] = defaultdict(list)  # by what became of them
         self._remarks: list[str] = []
 
-    def evaluate(self, cursor: Cursor) -> dg.SensorResult:
-        self._disappearances = dict(cursor.disappearances)
-        listed: set[str] = set()
-        stopped_at = ""
-        store = self._workspace.store
-        for batch in _batches(self._scan(cursor.after), self._batch_size):
-            self._visit(list(store.root.concurrently(partial(look_at, self._workspace), batch)))
-            listed.update(dataset.name for dataset in batch)
-            if len(batch) == self._batch_size and self._has_lasted(self._limits.scan_seconds):
-                stopped_at = batch[-1].name
-                self._remarks.append(f"The scan goes on after {stopped_at}.")
-                break
-        unlisted = _between(self._partitions - listed, cursor.after, stopped_at)
-        self._visit_unlisted(unlisted if stopped_at else [*unlisted, *self._only_in_dest()])
+    def evaluate(self) -> dg.SensorResult:
+        listed, stopped_at = self._visit_listed()
+        unlisted = _between(self._partitions - listed, self._after, stopped_at)
+        if stopped_at == _LAKES_END:
+            unlisted += self._only_in_dest()
+        else:
+            self._remarks.append(f"The scan goes on after {stopped_at}.")
+        self._visit_unlisted(unlisted)
         self._request_small()
         self._show(self._to_show)
         if self._not_shown:
-            self._remarks.append(
-                f"Any updates to {counted(self._not_shown, 'dataset')} will follow."
-            )
+            left = counted(self._not_shown, "dataset")
+            self._remarks.append(f"Any updates to {left} will follow.")
+        cursor = TickCursor(stopped_at, self._disappearances, self._updater.in_step)
         summary = self._summary()
         if self._requests:  # such a tick has no skip reason to say it in
             self._log.info(summary)
         return dg.SensorResult(
             run_requests=self._requests,
             skip_reason=None if self._requests else summary,
-            cursor=msgspec.json.encode(Cursor(stopped_at, self._disappearances)).decode(),
+            cursor=msgspec.json.encode(cursor).decode(),
         )
 
-    def _scan(self, after: str) -> Iterator[Dataset]:
+    def _visit_listed(self) -> tuple[set[str], str]:
+        """Visit the source's datasets while there is time. Gives their names and the end."""
+        listed: set[str] = set()
+        look = partial(look_at, self._workspace)
+        for batch in _batches(self._scan(), self._batch_size):
+            self._visit(list(self._workspace.store.root.concurrently(look, batch)))
+            listed.update(dataset.name for dataset in batch)
+            if len(batch) == self._batch_size and self._has_lasted(self._limits.scan_seconds):
+                return listed, batch[-1].name
+        return listed, _LAKES_END
+
+    def _scan(self) -> Iterator[Dataset]:
         try:
-            for dataset in self._workspace.datasets(after):
+            for dataset in self._workspace.datasets(self._after):
                 if partitions.can_be_partition(dataset.name):
                     yield dataset
                 else:
@@ -129,13 +144,13 @@ class Tick:
             self._remarks.append(explain(error))
 
     def _only_in_dest(self) -> list[str]:
-        """Originals are often deleted once migrated, and then only the state has their names."""
+        """The datasets that only the state names, as when originals were deleted once migrated."""
         workspace = self._workspace
         states = workspace.other_states(self._partitions, lambda error: self._warn(explain(error)))
         return [state.name for state in states if partitions.can_be_partition(state.name)]
 
     def _visit_unlisted(self, names: list[str]) -> None:
-        """A partition that `mapflat status` has nothing to say of is taken off the list."""
+        """Visit datasets that the scan did not meet. One that has no status loses its partition."""
         workspace = self._workspace
 
         def look(name: str) -> WatchedDataset | None:
@@ -169,6 +184,7 @@ class Tick:
             if disappearance := readiness.disappearance_of(seen, before, now):
                 self._disappearances[name] = disappearance
             self._to_show.append(seen)
+            self._files_to_show += _files_in(seen)
             if seen.needs_run:
                 wait = readiness.wait_for_lake(seen, disappearance, now, self._tuning)
                 self._names[wait or self._launch(seen, now)].append(name)
@@ -186,9 +202,8 @@ class Tick:
         if runs >= self._limits.runs_in_flight:
             return "waiting for room in the queue"
         earlier = self._runs.earlier(seen)
-        if wait := readiness.wait_for_runs(
-            list(map(launching.as_past_run, earlier)), now, self._tuning
-        ):
+        past_runs = [launching.as_past_run(record) for record in earlier]
+        if wait := readiness.wait_for_runs(past_runs, now, self._tuning):
             return wait
         # A second try is alone, in case this dataset is what killed the first.
         if seen.is_small and not earlier:
@@ -206,30 +221,26 @@ class Tick:
             self._requests.append(launching.request_together(self._small[start : start + size]))
 
     def _show_if_memory_is_short(self) -> None:
-        """A watched dataset has its listing and state, so a large lake's cannot all wait."""
-        if sum(map(_files_in, self._to_show)) <= self._tuning.listed_files_in_memory:
+        """Show the datasets so far if their listings and states take too much memory to wait."""
+        if self._files_to_show <= self._tuning.listed_files_in_memory:
             return
         # Whether a small one gets a run of its own is known only at the end.
         undecided = {seen.name for seen in self._small}
         self._show([seen for seen in self._to_show if seen.name not in undecided])
         self._to_show = [seen for seen in self._to_show if seen.name in undecided]
+        self._files_to_show = sum(map(_files_in, self._to_show))
 
     def _show(self, watched: list[WatchedDataset]) -> None:
-        """Events are slow to store, so they come last and get the time that is left."""
-        events = EventWriter(self._instance)
-        # Dagster itself shows these as in progress.
+        """Store the datasets' events. That is slow, so it gets the time that the scan has left."""
         launched = {request.partition_key for request in self._requests}
         for batch in _batches(watched, self._batch_size):
             if self._is_too_late_to_show:
                 self._not_shown += len(batch)
-                continue
-            for seen in batch:
-                if seen.name in launched:
-                    display.show_source_if_changed(seen, self._shown, events)
-                else:
-                    display.show(seen, self._shown, events)
-            has_stored = events.flush()
-            self._is_too_late_to_show = has_stored and self._has_lasted(self._limits.report_seconds)
+            elif not self._updater.update(batch, launched):
+                self._not_shown += len(batch)
+                self._is_too_late_to_show = True
+            elif self._updater.has_stored and self._has_lasted(self._limits.report_seconds):
+                self._is_too_late_to_show = True
 
     def _has_lasted(self, seconds: float) -> bool:
         return time.monotonic() - self._started > seconds
@@ -241,9 +252,8 @@ class Tick:
         groups = sorted(self._names.items(), key=lambda group: -len(group[1]))
         counts = ", ".join(_counted_and_named(what, names) for what, names in groups)
         total = counted(sum(len(names) for _, names in groups), "dataset")
-        return printable(
-            " ".join([f"{total}: {counts}." if counts else f"{total}.", *self._remarks])
-        )
+        sentence = f"{total}: {counts}." if counts else f"{total}."
+        return printable(" ".join([sentence, *self._remarks]))
 
 
 def _files_in(seen: WatchedDataset) -> int:
@@ -266,7 +276,10 @@ def _batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
 
 
 def _between(names: set[str], after: str, last: str) -> list[str]:
-    """The names that a scan from `after` to `last` would have met. "" is the lake's either end."""
-    low, high = natural_order(after), natural_order(last)
-    keyed = sorted((natural_order(name), name) for name in names)
-    return [name for key, name in keyed if (not after or key > low) and (not last or key <= high)]
+    """The names that a scan from after `after` up to `last` would have met."""
+    met = sorted(names, key=natural_order)
+    if after != _LAKES_END:
+        met = [name for name in met if natural_order(name) > natural_order(after)]
+    if last != _LAKES_END:
+        met = [name for name in met if natural_order(name) <= natural_order(last)]
+    return met

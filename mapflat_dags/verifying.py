@@ -14,7 +14,7 @@ from mapflat.sources.snapshot import Dataset
 from mapflat.text import printable
 from mapflat.workspace import Workspace
 from mapflat_dags import checks, display, metadata, names, running
-from mapflat_dags.stages import Result
+from mapflat_dags.stages import StepResult
 
 
 def verify_datasets(
@@ -32,8 +32,9 @@ def verify_datasets(
     )
     problems = []
     for verdict in verdicts:
-        not_recorded = verdict.not_recorded and f"not recorded: {verdict.not_recorded}"
-        details = (verdict.coverage, verdict.message, *verdict.gaps, not_recorded)
+        details = [verdict.coverage, verdict.message, *verdict.gaps]
+        if verdict.not_recorded:
+            details.append(f"not recorded: {verdict.not_recorded}")
         text = f"{verdict.name}: {verdict.status}; {'; '.join(filter(None, details))}"
         context.log.info(printable(text))
         if not verdict.ok:
@@ -41,7 +42,9 @@ def verify_datasets(
     return problems
 
 
-def verify_partition(context: dg.AssetExecutionContext, workspace: Workspace) -> Iterator[Result]:
+def verify_partition(
+    context: dg.AssetExecutionContext, workspace: Workspace
+) -> Iterator[StepResult]:
     dataset = running.dataset_named(workspace, running.partition_of(context))
     if problems := verify_datasets(context.op_execution_context, workspace, [dataset], new=False):
         raise MapflatError(problems[0])

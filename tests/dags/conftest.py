@@ -1,0 +1,20 @@
+import dagster as dg
+import pytest
+
+from tests.support.dags import Site
+
+
+@pytest.fixture
+def site(lake):
+    with dg.instance_for_test() as instance:
+        yield Site(lake, instance)
+
+
+@pytest.fixture
+def no_pauses(lake):
+    lake.tune(retry_seconds=(0, 0))
+
+
+@pytest.fixture
+def no_settling(lake):
+    lake.tune(quiet_seconds=0)
