@@ -13,7 +13,7 @@ import dagster as dg
 from msgspec import Struct
 
 from mapflat.operations.watch import WatchedDataset, short_hash
-from mapflat_dags import display
+from mapflat_dags import display, names
 from mapflat_dags.events import EventWriter
 from mapflat_dags.shown import ShownPartitions
 
@@ -22,9 +22,9 @@ _REMEMBERED_SECONDS = 300
 
 
 class InStep(Struct, frozen=True):
-    """The batches of datasets that Dagster showed rightly when its event log was as long."""
+    """The batches of datasets that Dagster showed rightly, while its event log was in one state."""
 
-    last_event: int | None = None
+    event_log: str | None = None  # a hash of its state
     since: float = 0
     batches: frozenset[str] = frozenset()  # a hash of each
 
@@ -35,10 +35,10 @@ class DisplayUpdater:
     def __init__(self, instance: dg.DagsterInstance, before: InStep) -> None:
         self._instance = instance
         self._events = EventWriter(instance)
-        self._last_event = _last_event(instance)
+        self._event_log = _event_log_state(instance)
         self._batches_in_step: set[str] = set()
         now = time.time()
-        has_same_events = self._last_event is not None and self._last_event == before.last_event
+        has_same_events = self._event_log is not None and self._event_log == before.event_log
         if has_same_events and 0 <= now - before.since < _REMEMBERED_SECONDS:
             self._before = before
             self._shown: ShownPartitions | None = None
@@ -50,7 +50,7 @@ class DisplayUpdater:
     @property
     def in_step(self) -> InStep:
         """What the next tick is to remember."""
-        return InStep(self._last_event, self._before.since, frozenset(self._batches_in_step))
+        return InStep(self._event_log, self._before.since, frozenset(self._batches_in_step))
 
     def update(self, batch: Sequence[WatchedDataset], launched: Collection[str | None]) -> bool:
         """Show these datasets as they are. False if that has to wait for the next tick."""
@@ -72,17 +72,21 @@ class DisplayUpdater:
         return True
 
     def _read_shown(self) -> ShownPartitions | None:
-        """What was shown when the tick began; None if the event log has grown since."""
+        """What was shown when the tick began; None if the event log has changed since."""
         if self._shown is None:
             shown = ShownPartitions(self._instance)
             # Or a run's newer version would be taken for a wrong one, and be replaced by an older.
-            if _last_event(self._instance) == self._last_event:
+            if _event_log_state(self._instance) == self._event_log:
                 self._shown = shown
         return self._shown
 
 
-def _last_event(instance: dg.DagsterInstance) -> int | None:
+def _event_log_state(instance: dg.DagsterInstance) -> str | None:
+    """A hash that changes when an event is stored or an asset is wiped; None if it cannot tell."""
     try:
-        return instance.event_log_storage.get_maximum_record_id()
+        last_event = instance.event_log_storage.get_maximum_record_id()
     except NotImplementedError:  # only Dagster's SQL storages have it
         return None
+    records = instance.get_asset_records([names.SOURCE_LAKE, *names.STAGE_ASSETS, names.VERIFIED])
+    materialized = [record.asset_entry.last_materialization_storage_id or 0 for record in records]
+    return short_hash(last_event, sorted(materialized))

@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any
 
 
-class _CallablePackage(ModuleType):
+class _CallableReportPackage(ModuleType):
     def __call__(
         self, source: Any, dest: Any, config: Any = None, *, select: Any = (), out: Any = None
     ) -> Any:
@@ -19,4 +19,4 @@ class _CallablePackage(ModuleType):
         return operation.report(source, dest, config, select=select, out=out)
 
 
-sys.modules[__name__].__class__ = _CallablePackage
+sys.modules[__name__].__class__ = _CallableReportPackage

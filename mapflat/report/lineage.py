@@ -24,7 +24,7 @@ _CATCH_ALL_ROLES = ("other", "json", "kept")
 _DROPPED = "None: a rule dropped it"
 
 
-class FolderColumns(Struct, frozen=True):
+class LineageColumns(Struct, frozen=True):
     """The columns of one output folder, in the order of its files.
 
     After the main folder's come the things that have no column. Their type is "", and their name
@@ -47,7 +47,7 @@ class LineageFolder(Struct, frozen=True):
 class Lineage(Struct, frozen=True):
     folders: list[LineageFolder]
     # A lake often has one schema for each of many years or regions. It is listed once.
-    columns: list[FolderColumns]
+    columns: list[LineageColumns]
     unreadable: dict[str, str]  # why, by dataset
 
 
@@ -61,7 +61,7 @@ class _LineageRow(Struct, frozen=True, gc=False):
 def lineage_of(store: Store, config: Config, versions: Mapping[str, Version]) -> Lineage:
     """The lineage of these published versions, which are given by dataset."""
 
-    def read(dataset: str) -> dict[str, FolderColumns] | str:
+    def read(dataset: str) -> dict[str, LineageColumns] | str:
         try:
             flat = FlatDataset(store.output(dataset))
             main = flat.first_file().column_map
@@ -75,7 +75,7 @@ def lineage_of(store: Store, config: Config, versions: Mapping[str, Version]) ->
             return explain(error)
 
     folders: list[LineageFolder] = []
-    indexes: dict[FolderColumns, int] = {}
+    indexes: dict[LineageColumns, int] = {}
     unreadable: dict[str, str] = {}
     for dataset, result in zip(versions, store.dest.concurrently(read, versions), strict=True):
         if isinstance(result, str):
@@ -88,8 +88,8 @@ def lineage_of(store: Store, config: Config, versions: Mapping[str, Version]) ->
     return Lineage(folders, list(indexes), unreadable)
 
 
-def _columns(rows: list[_LineageRow]) -> FolderColumns:
-    return FolderColumns(
+def _columns(rows: list[_LineageRow]) -> LineageColumns:
+    return LineageColumns(
         sources=tuple(row.source for row in rows),
         names=tuple(row.name for row in rows),
         types=tuple(row.type for row in rows),
