@@ -4,6 +4,7 @@ A structure is a dict from field number to a [type, value] pair; see parquet.thr
 """
 
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from thrift.protocol.TCompactProtocol import TCompactProtocol
 from thrift.Thrift import TType
@@ -53,6 +54,22 @@ def _write(protocol, kind, value):
             protocol.writeFieldEnd()
         protocol.writeFieldStop()
         protocol.writeStructEnd()
+
+
+class Page(NamedTuple):
+    offset: int
+    header: dict
+    header_size: int
+    body: bytes
+
+
+def pages(file, start, end):
+    """The pages that lie between two offsets of a file."""
+    transport = TMemoryBuffer(file.read_bytes()[:end], start)
+    while (offset := transport.cstringio_buf.tell()) < end:
+        header = _read(TCompactProtocol(transport), TType.STRUCT)
+        header_size = transport.cstringio_buf.tell() - offset
+        yield Page(offset, header, header_size, transport.readAll(header[3][1]))
 
 
 def items(struct, number):
