@@ -5,7 +5,8 @@ from __future__ import annotations
 import base64
 import functools
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 import pyarrow as pa
 from msgspec import Struct
@@ -13,7 +14,7 @@ from msgspec.structs import replace
 
 from mapflat.descriptions import categories, polars
 from mapflat.descriptions.categories import Categories
-from mapflat.descriptions.common import Keys, agreed, as_bytes, as_text
+from mapflat.descriptions.common import Keys, agreed, agreed_entries, as_bytes, as_text
 from mapflat.descriptions.polars import FieldNumbers
 from mapflat.errors import damaged
 from mapflat.parquet import wire
@@ -72,19 +73,46 @@ PLAIN = ArrowField()
 
 def read(value: bytes, root: Node) -> tuple[dict[Place, ArrowField], Keys]:
     """What the key says of the fields of `root`, and the footer keys that it holds a copy of."""
-    try:
-        message = base64.b64decode(value).replace(_EXTENSION_NAME.encode(), _MASKED_NAME.encode())
-        wide: set[FieldNumbers] = set()
-        try:
-            schema = pa.ipc.read_schema(pa.py_buffer(message))
-        except pa.ArrowNotImplementedError:
-            message, wide = polars.narrow_integers(message)
-            schema = pa.ipc.read_schema(pa.py_buffer(message))
+    schema, wide = _parse(value)
+    with _reporting_damage():
         # The keys of pandas differ from part to part, where the fields seldom do.
         fields = schema.remove_metadata().serialize().to_pybytes()
         return _read_fields(fields, frozenset(wide), root), schema.metadata or {}
+
+
+def places_with_zone(value: bytes) -> set[Place]:
+    """The places of the timestamps to which the key gives a time zone."""
+    schema, _ = _parse(value)
+    with _reporting_damage():
+        return set(_places_with_zone(pa.struct(schema), ()))
+
+
+def _places_with_zone(kind: pa.DataType, place: Place) -> Iterator[Place]:
+    if pa.types.is_dictionary(kind):
+        kind = kind.value_type
+    if pa.types.is_timestamp(kind) and kind.tz:
+        yield place
+    for name, _, field in _children(kind):
+        yield from _places_with_zone(field.type, (*place, name))
+
+
+@contextmanager
+def _reporting_damage() -> Iterator[None]:
+    try:
+        yield
     except (ValueError, OSError, IndexError, struct.error, pa.ArrowException) as error:
         raise damaged(f"its stored Arrow schema is damaged: {error}") from None
+
+
+def _parse(value: bytes) -> tuple[pa.Schema, set[FieldNumbers]]:
+    """The schema in the key, and which of its 64-bit integers stand for 128-bit ones."""
+    with _reporting_damage():
+        message = base64.b64decode(value).replace(_EXTENSION_NAME.encode(), _MASKED_NAME.encode())
+        try:
+            return pa.ipc.read_schema(pa.py_buffer(message)), set()
+        except pa.ArrowNotImplementedError:
+            message, wide = polars.narrow_integers(message)
+            return pa.ipc.read_schema(pa.py_buffer(message)), wide
 
 
 @functools.lru_cache(maxsize=4)
@@ -96,12 +124,15 @@ def _read_fields(
     def visit(kind: pa.DataType, parent: Node, place: Place, numbers: FieldNumbers) -> None:
         nodes = {node.name: node for node in parent.children}
         for name, steps, field in _children(kind):
-            if node := nodes.get(name):
-                said = _read_field(field, node, is_wide=(*numbers, *steps) in wide)
-                if said != PLAIN:
-                    described[*place, name] = said
-                if node.children:
-                    visit(field.type, node, (*place, name), (*numbers, *steps))
+            node = nodes.get(name)
+            if node is None:
+                continue
+            field_numbers = (*numbers, *steps)
+            description = _read_field(field, node, is_wide=field_numbers in wide)
+            if description != PLAIN:
+                described[*place, name] = description
+            if node.children:
+                visit(field.type, node, (*place, name), field_numbers)
 
     visit(pa.struct(pa.ipc.read_schema(pa.py_buffer(message))), root, (), ())
     return described
@@ -121,26 +152,32 @@ def _children(kind: pa.DataType) -> list[tuple[str, FieldNumbers, pa.Field]]:
 def _read_field(field: pa.Field, node: Node, *, is_wide: bool) -> ArrowField:
     metadata = {as_text(key): as_text(value) for key, value in (field.metadata or {}).items()}
     kind = field.type
-    said = ArrowField(metadata={k: v for k, v in metadata.items() if k not in _NOT_THE_USERS})
+    users_metadata = {key: text for key, text in metadata.items() if key not in _NOT_THE_USERS}
+    description = ArrowField(metadata=users_metadata)
     if name := metadata.get(_MASKED_NAME):
-        said = replace(said, extension=Extension(name, metadata.get(_EXTENSION_METADATA, "")))
+        description = replace(
+            description, extension=Extension(name, metadata.get(_EXTENSION_METADATA, ""))
+        )
     if pa.types.is_dictionary(kind):
         # Readers give a dictionary of any other type as its values.
         if node.scalar.physical == wire.Physical.BYTE_ARRAY:
-            said = replace(said, codes=str(kind.index_type), ordered=kind.ordered)
-            if (values := polars.enum_values(metadata)) is not None:
-                said = replace(said, categories=Categories(values, True), is_enum=True)
+            description = replace(description, codes=str(kind.index_type), ordered=kind.ordered)
+            values = polars.enum_values(metadata)
+            if values is not None:
+                description = replace(
+                    description, categories=Categories(values, ordered=True), is_enum=True
+                )
         kind = kind.value_type
     if is_wide:
-        return replace(said, type="int128" if kind == pa.int64() else "uint128")
+        return replace(description, type="int128" if kind == pa.int64() else "uint128")
     if pa.types.is_fixed_size_list(kind) and kind.list_size >= 0:
-        return replace(said, list_size=kind.list_size)
+        return replace(description, list_size=kind.list_size)
     if pa.types.is_timestamp(kind) and kind.tz != "UTC":
-        return replace(said, zone=kind.tz)
+        return replace(description, zone=kind.tz)
     name = str(kind).partition("<")[0].partition("(")[0]
     if name in _STORED_AS or name in _DECIMALS or name in _LISTS:
-        return replace(said, type=name)
-    return said
+        return replace(description, type=name)
+    return description
 
 
 def meaning(field: ArrowField) -> str | None:
@@ -164,7 +201,7 @@ def merge(first: ArrowField, second: ArrowField, *, first_is_published: bool) ->
         zone=agreed(first.zone, second.zone),
         list_size=agreed(first.list_size, second.list_size),
         extension=agreed(first.extension, second.extension),
-        metadata={k: v for k, v in first.metadata.items() if second.metadata.get(k) == v},
+        metadata=agreed_entries(first.metadata, second.metadata),
     )
     if not first.codes or not second.codes:
         return merged
@@ -211,64 +248,69 @@ def _wide_fields(kind: pa.DataType, numbers: FieldNumbers) -> list[FieldNumbers]
 def _described_field(
     field: pa.Field, place: Place, described: Mapping[Place, ArrowField]
 ) -> pa.Field:
-    said = described.get(place, PLAIN)
-    metadata = dict(said.metadata)
+    description = described.get(place, PLAIN)
+    metadata = dict(description.metadata)
     children = [
         _described_field(child, (*place, name), described)
         for name, _, child in _children(field.type)
     ]
     if children:
-        kind = _container_type(field.type, children, said)
-    elif said.type in _WIDE_INTEGERS and field.type == pa.binary(16):
-        kind = _WIDE_INTEGERS[said.type]
+        kind = _container_type(field.type, children, description)
+    elif description.type in _WIDE_INTEGERS and field.type == pa.binary(16):
+        kind = _WIDE_INTEGERS[description.type]
         metadata[_WIDE_MARK] = "128"
     else:
-        kind = _leaf_type(field.type, said)
-    if said.codes and field.type in (pa.string(), pa.binary()):
-        kind = pa.dictionary(_code_type(said), kind, _has_ordered_pages(said, place))
-        if said.is_enum and said.categories:
-            metadata |= polars.enum_metadata(said.categories.values)
-    if said.extension:
-        metadata[_EXTENSION_NAME] = said.extension.name
-        metadata[_EXTENSION_METADATA] = said.extension.metadata
+        kind = _leaf_type(field.type, description)
+    if description.codes and field.type in (pa.string(), pa.binary()):
+        kind = pa.dictionary(_code_type(description), kind, _has_ordered_pages(description, place))
+        if description.is_enum and description.categories:
+            metadata |= polars.enum_metadata(description.categories.values)
+    if description.extension:
+        metadata[_EXTENSION_NAME] = description.extension.name
+        metadata[_EXTENSION_METADATA] = description.extension.metadata
     encoded = {as_bytes(key): as_bytes(value) for key, value in metadata.items()}
-    return pa.field(field.name, kind, field.nullable, (field.metadata or {}) | encoded or None)
+    with_field_id = (field.metadata or {}) | encoded
+    return pa.field(field.name, kind, field.nullable, with_field_id or None)
 
 
-def _has_ordered_pages(said: ArrowField, place: Place) -> bool:
+def _has_ordered_pages(description: ArrowField, place: Place) -> bool:
     """Whether a reader that takes the categories from the pages gets them in their order."""
-    listed = said.categories
-    return bool(listed and listed.ordered and not listed.pages_differ and len(place) == 1)
+    listed = description.categories
+    is_top_level = len(place) == 1
+    return bool(is_top_level and listed and listed.ordered and not listed.pages_differ)
 
 
-def _container_type(plain: pa.DataType, children: list[pa.Field], said: ArrowField) -> pa.DataType:
+def _container_type(
+    plain: pa.DataType, children: list[pa.Field], description: ArrowField
+) -> pa.DataType:
     if pa.types.is_struct(plain):
         return pa.struct(children)
     if pa.types.is_map(plain):
         return pa.map_(*children)
-    if said.list_size is not None:
-        return pa.list_(children[0], said.list_size)
-    if said.type in _LISTS:
-        return getattr(pa, said.type)(children[0])
+    if description.list_size is not None:
+        return pa.list_(children[0], description.list_size)
+    if description.type in _LISTS:
+        return getattr(pa, description.type)(children[0])
     return pa.list_(children[0])
 
 
-def _leaf_type(plain: pa.DataType, said: ArrowField) -> pa.DataType:
-    if said.zone and pa.types.is_timestamp(plain) and plain.tz:
-        return pa.timestamp(plain.unit, said.zone)
-    if said.type in _STORED_AS and _STORED_AS[said.type] == plain:
-        return pa.type_for_alias(said.type)
-    is_decimal = said.type in _DECIMALS and pa.types.is_decimal(plain)
-    if is_decimal and said.type and plain.precision <= _DECIMALS[said.type]:
-        return getattr(pa, said.type)(plain.precision, plain.scale)
+def _leaf_type(plain: pa.DataType, description: ArrowField) -> pa.DataType:
+    if description.zone and pa.types.is_timestamp(plain) and plain.tz:
+        return pa.timestamp(plain.unit, description.zone)
+    if description.type in _STORED_AS and _STORED_AS[description.type] == plain:
+        return pa.type_for_alias(description.type)
+    is_decimal = description.type in _DECIMALS and pa.types.is_decimal(plain)
+    if is_decimal and description.type and plain.precision <= _DECIMALS[description.type]:
+        return getattr(pa, description.type)(plain.precision, plain.scale)
     return plain
 
 
-def _code_type(said: ArrowField) -> pa.DataType:
-    """Codes with room for every value: pyarrow cannot read a chunk that has more."""
-    own = pa.type_for_alias(said.codes)
-    is_signed = pa.types.is_signed_integer(own)
-    room = 2 ** (own.bit_width - is_signed)
-    if own.bit_width >= 32 or (said.categories and len(said.categories.values) < room):
-        return own
+def _code_type(description: ArrowField) -> pa.DataType:
+    """A type of codes that can number every value: pyarrow cannot read a chunk that has more."""
+    declared = pa.type_for_alias(description.codes)
+    is_signed = pa.types.is_signed_integer(declared)
+    capacity = 2 ** (declared.bit_width - is_signed)
+    is_known_to_suffice = description.categories and len(description.categories.values) < capacity
+    if declared.bit_width >= 32 or is_known_to_suffice:
+        return declared
     return pa.int32() if is_signed else pa.uint32()

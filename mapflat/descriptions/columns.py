@@ -19,7 +19,7 @@ from mapflat.parquet.schema import Node, Place, dotted
 from mapflat.parquet.unify import cast_advice
 
 
-class Field(Struct, frozen=True, omit_defaults=True):
+class FieldDescription(Struct, frozen=True, omit_defaults=True):
     """What each producer says of one column or nested field."""
 
     as_arrow: arrow.ArrowField = arrow.PLAIN
@@ -29,25 +29,27 @@ class Field(Struct, frozen=True, omit_defaults=True):
     geometry: geo.Geometry | None = None
 
 
-PLAIN = Field()
+PLAIN = FieldDescription()
 
 
-class Columns(Struct, frozen=True, omit_defaults=True, dict=True):
+class ColumnDescriptions(Struct, frozen=True, omit_defaults=True, dict=True):
     """The fields of which something is said, by their places in the nested schema."""
 
-    fields: tuple[tuple[Place, Field], ...] = ()
+    fields: tuple[tuple[Place, FieldDescription], ...] = ()
     frame: pandas.Frame | None = None
     geo_header: geo.Header | None = None
 
     @cached_property
-    def by_place(self) -> dict[Place, Field]:
+    def by_place(self) -> dict[Place, FieldDescription]:
         return dict(self.fields)
 
-    def reads_like(self, other: Columns) -> bool:
+    def reads_like(self, other: ColumnDescriptions) -> bool:
         """Whether readers see the same columns in files that are described by either."""
-        frames = [replace(each.frame or pandas.Frame(), version="") for each in (self, other)]
-        same_fields = self.by_place == other.by_place
-        return same_fields and frames[0] == frames[1] and self.geo_header == other.geo_header
+        return (
+            self.by_place == other.by_place
+            and _without_version(self.frame) == _without_version(other.frame)
+            and self.geo_header == other.geo_header
+        )
 
     @property
     def needs(self) -> Needs:
@@ -65,7 +67,11 @@ class Columns(Struct, frozen=True, omit_defaults=True, dict=True):
         return Needs(tuple(sorted(places)), categories)
 
 
-NO_COLUMNS = Columns()
+NO_COLUMNS = ColumnDescriptions()
+
+
+def _without_version(frame: pandas.Frame | None) -> pandas.Frame:
+    return replace(frame or pandas.Frame(), version="")
 
 
 class Statement(Struct, frozen=True):
@@ -73,8 +79,8 @@ class Statement(Struct, frozen=True):
 
     name: str
     root: Node
-    columns: Columns
-    keeps_its_chunks: bool = False
+    columns: ColumnDescriptions
+    keeps_its_chunks: bool = False  # whether it is published, and its chunks are to be copied
     # Format 1 left out most of what its source said.
     is_format_1: bool = False
 
@@ -84,7 +90,7 @@ def merge(
     root: Node,
     is_cast: Callable[[Place], bool] = lambda place: False,
     dataset: str = "*",
-) -> Columns:
+) -> ColumnDescriptions:
     """What is true of the columns of `root`, the unified schema, in all the parts.
 
     Parts that give the same values different meanings are refused, unless a rule casts that
@@ -96,98 +102,110 @@ def merge(
         frame = pandas.merge_frames(frame, statement.columns.frame)
         header = geo.merge_headers(header, statement.columns.geo_header)
     if not any(statement.columns.fields for statement in statements):
-        return Columns((), frame, header)
-    said = [_in_unified_schema(statement, root, is_cast) for statement in statements]
+        return ColumnDescriptions((), frame, header)
+    by_statement = [_in_unified_schema(statement, root, is_cast) for statement in statements]
     fields = []
     for place, node in root.walk():
-        sayings = [own[place] for own in said if place in own]
-        if all(saying.field is PLAIN for saying in sayings):
+        of_field = [by_place[place] for by_place in by_statement if place in by_place]
+        if all(stated.field is PLAIN for stated in of_field):
             continue
         try:
-            field = _merge_sayings(sayings, place, node, dataset)
+            field = _merge_statements(of_field, place, node, dataset)
         except RefusedError:
             if not is_cast(place):
                 raise
             field = PLAIN
         if field != PLAIN:
             fields.append((place, field))
-    return Columns(tuple(fields), frame, header)
+    return ColumnDescriptions(tuple(fields), frame, header)
 
 
-class _Saying(Struct, frozen=True):
-    """What one statement says of one field."""
+class _FieldStatement(Struct, frozen=True):
+    """What one statement says of one field, and the type that the field has in that part."""
 
     statement: Statement
     node: Node
-    field: Field
+    field: FieldDescription
 
 
 def _in_unified_schema(
     statement: Statement, root: Node, is_cast: Callable[[Place], bool]
-) -> dict[Place, _Saying]:
-    """A saying for each field that the part may have values of, by its place in `root`."""
-    return {
-        place: _Saying(statement, own, statement.columns.by_place.get(own_place, PLAIN))
-        for own_place, own, place, node in pairs(statement.root, root)
-        if not _has_null_type(own) and (_may_hold(node, own) or is_cast(place))
-    }
+) -> dict[Place, _FieldStatement]:
+    """What is said of each field that the part may have values of, by its place in `root`."""
+    by_place = {}
+    for stored_place, stored, place, unified in pairs(statement.root, root):
+        if not _has_null_type(stored) and (_may_hold(unified, stored) or is_cast(place)):
+            field = statement.columns.by_place.get(stored_place, PLAIN)
+            by_place[place] = _FieldStatement(statement, stored, field)
+    return by_place
 
 
 def _has_null_type(node: Node) -> bool:
     return node.kind == "leaf" and node.scalar.kind == "null"
 
 
-def _may_hold(unified: Node, own: Node) -> bool:
-    """If not, the schemas were unified because the part has only nulls there."""
-    if unified.kind != "leaf" or own.kind != "leaf":
-        return unified.kind != "leaf" and own.kind != "leaf"
-    return own.scalar.kind == unified.scalar.kind or can_adapt(own.scalar, unified.scalar)
+def _may_hold(unified: Node, stored: Node) -> bool:
+    """Whether the unified type is one for the part's values. If not, it has only nulls there."""
+    if unified.kind != "leaf" or stored.kind != "leaf":
+        return unified.kind != "leaf" and stored.kind != "leaf"
+    return stored.scalar.kind == unified.scalar.kind or can_adapt(stored.scalar, unified.scalar)
 
 
-def _merge_sayings(sayings: list[_Saying], place: Place, node: Node, dataset: str) -> Field:
-    first, *others = sayings
+def _merge_statements(
+    statements: list[_FieldStatement], place: Place, node: Node, dataset: str
+) -> FieldDescription:
+    first, *others = statements
     merged = fitted(first.field, first.node, node)
     is_published = first.statement.keeps_its_chunks
     for other in others:
         try:
             if _meaning(first.field) != _meaning(other.field):
-                raise ConflictError(_shown(first), _shown(other))
+                raise ConflictError(_in_words(first), _in_words(other))
             merged = _merge_fields(merged, fitted(other.field, other.node, node), is_published)
         except ConflictError as error:
-            raise _conflict(place, first, other, error, dataset) from None
+            raise _refusal(place, first, other, error, dataset) from None
     return merged
 
 
-def _meaning(field: Field) -> str | None:
+def _meaning(field: FieldDescription) -> str | None:
     return arrow.meaning(field.as_arrow) or spark.meaning(field.as_spark)
 
 
-def _shown(saying: _Saying) -> str:
-    return _meaning(saying.field) or f"plain {saying.node}"
+def _in_words(stated: _FieldStatement) -> str:
+    return _meaning(stated.field) or f"plain {stated.node}"
 
 
-def _conflict(
-    place: Place, first: _Saying, second: _Saying, error: ConflictError, dataset: str
+def _refusal(
+    place: Place,
+    first: _FieldStatement,
+    second: _FieldStatement,
+    error: ConflictError,
+    dataset: str,
 ) -> RefusedError:
     kinds = {first.node.scalar.kind, second.node.scalar.kind}
-    cast = "binary" if "binary" in kinds else "string"
     if kinds == {"int"}:
         cast = "int64"
+    elif "binary" in kinds:
+        cast = "binary"
+    else:
+        cast = "string"
     remedy = cast_advice(dataset, place, cast)
     if first.statement.is_format_1:
         remedy = f"Migrate with --force, if all the originals are there. If not: {remedy}"
     return RefusedError(
-        f"column {dotted(place)!r} is {error.args[1]} here but {error.args[0]} in "
+        f"column {dotted(place)!r} is {error.second} here but {error.first} in "
         f"{first.statement.name}, so one stored value would mean two things",
         remedy,
         second.statement.name,
     )
 
 
-def _merge_fields(first: Field, second: Field, first_is_published: bool) -> Field:
+def _merge_fields(
+    first: FieldDescription, second: FieldDescription, first_is_published: bool
+) -> FieldDescription:
     if first == second:
         return first
-    return Field(
+    return FieldDescription(
         arrow.merge(first.as_arrow, second.as_arrow, first_is_published=first_is_published),
         spark.merge(first.as_spark, second.as_spark),
         pandas.merge(first.as_pandas, second.as_pandas),
@@ -196,7 +214,7 @@ def _merge_fields(first: Field, second: Field, first_is_published: bool) -> Fiel
     )
 
 
-def fitted(field: Field, described: Node, stored: Node) -> Field:
+def fitted(field: FieldDescription, described: Node, stored: Node) -> FieldDescription:
     """What still holds when the values of `described` are stored as `stored`."""
     if field is PLAIN or _same_type(described, stored):
         return field
@@ -204,7 +222,7 @@ def fitted(field: Field, described: Node, stored: Node) -> Field:
         return PLAIN
     is_integer = stored.scalar.kind == "int"
     is_label = is_integer and huggingface.is_label(field.feature)
-    return Field(
+    return FieldDescription(
         as_arrow=arrow.retyped(field.as_arrow),
         as_spark=spark.retyped(field.as_spark, stored),
         as_pandas=field.as_pandas and pandas.retyped(field.as_pandas, stored),
@@ -215,7 +233,8 @@ def fitted(field: Field, described: Node, stored: Node) -> Field:
 def _same_type(first: Node, second: Node) -> bool:
     if first.kind == "leaf" and second.kind == "leaf":
         return types.canonical(first.scalar) == types.canonical(second.scalar)
-    names = [[child.name for child in node.children] for node in (first, second)]
-    if first.kind != second.kind or names[0] != names[1]:
+    first_names = [child.name for child in first.children]
+    second_names = [child.name for child in second.children]
+    if first.kind != second.kind or first_names != second_names:
         return False
     return all(map(_same_type, first.children, second.children))

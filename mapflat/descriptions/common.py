@@ -1,4 +1,4 @@
-"""What the modules of the producers share."""
+"""Types and helpers for the modules that each read one producer's footer key."""
 
 from __future__ import annotations
 
@@ -16,12 +16,22 @@ Json = Any
 
 
 class ConflictError(Exception):
-    """Two parts give the same stored values different meanings. Its arguments name the two."""
+    """Two parts give the same stored values different meanings, which are given in words."""
+
+    def __init__(self, first: str, second: str) -> None:
+        super().__init__(first, second)
+        self.first = first
+        self.second = second
 
 
 def agreed(first: T, second: T) -> T | None:
     """The value if both are the same, and otherwise None."""
     return first if first == second else None
+
+
+def agreed_entries(first: dict[str, T], second: dict[str, T]) -> dict[str, T]:
+    """The entries that are the same in both."""
+    return {key: value for key, value in first.items() if second.get(key) == value}
 
 
 def as_text(value: bytes) -> str:

@@ -34,33 +34,38 @@ class Extent(Struct, frozen=True, omit_defaults=True):
     geometry_types: tuple[str, ...] = ()
 
 
-class Read(Struct, frozen=True):
+class GeoKey(Struct, frozen=True):
     """All that one part's key says."""
 
-    header: Header
-    columns: dict[str, Geometry]
+    header: Header | None = None
+    columns: dict[str, Geometry] = {}
     # By the name without case, since parts may spell one column in several ways.
-    extents: dict[str, Extent]
+    extents: dict[str, Extent] = {}
 
 
-class _Stored(Struct):
+NO_KEY = GeoKey()
+
+
+class _StoredGeoKey(Struct):
     primary_column: str
     columns: dict[str, dict[str, Json]]
     version: str = "0.1.0"
 
 
-def read(value: bytes, root: Node) -> Read:
+def read(value: bytes, root: Node) -> GeoKey:
     """What the key says of the columns of `root`."""
-    stored = from_json(value, _Stored)
+    stored = from_json(value, _StoredGeoKey)
     columns = {}
     extents: dict[str, Extent] = {}
     for name, entry in stored.columns.items():
-        if root.child(name):
-            columns[name] = {k: v for k, v in entry.items() if k not in _EXTENT_FIELDS}
-            known = {k: v for k, v in entry.items() if k in _EXTENT_FIELDS and v}
-            extent = from_json(to_json(known), Extent)
-            extents[name.casefold()] = join(extents.get(name.casefold(), extent), extent)
-    return Read(Header(stored.version, stored.primary_column), columns, extents)
+        if not root.child(name):
+            continue
+        columns[name] = {key: item for key, item in entry.items() if key not in _EXTENT_FIELDS}
+        stated = {key: item for key, item in entry.items() if key in _EXTENT_FIELDS and item}
+        extent = from_json(to_json(stated), Extent)
+        folded = name.casefold()
+        extents[folded] = join(extents.get(folded, extent), extent)
+    return GeoKey(Header(stored.version, stored.primary_column), columns, extents)
 
 
 def covering_columns(geometry: Geometry) -> set[str]:
@@ -76,11 +81,10 @@ def merge(first: Geometry | None, second: Geometry | None) -> Geometry | None:
     if first is None or second is None:
         return None
     if _system(first) != _system(second):
-        shown = [_shown(first), _shown(second)]
-        if shown[0] == shown[1]:
-            shown[1] = "a geometry in another system"
-        raise ConflictError(*shown)
-    return {k: v for k, v in first.items() if k == "crs" or second.get(k) == v}
+        reads_alike = _shown(first) == _shown(second)
+        other = "a geometry in another system" if reads_alike else _shown(second)
+        raise ConflictError(_shown(first), other)
+    return {key: item for key, item in first.items() if key == "crs" or second.get(key) == item}
 
 
 def _system(geometry: Geometry) -> list[Json]:
@@ -92,7 +96,8 @@ def _system(geometry: Geometry) -> list[Json]:
 def _crs(geometry: Geometry) -> Json:
     """The system's code where it has one, since releases of PROJ spell the rest differently."""
     crs = geometry.get("crs", _DEFAULT_CRS)
-    if isinstance(crs, dict) and isinstance(code := crs.get("id"), dict):
+    if isinstance(crs, dict) and isinstance(crs.get("id"), dict):
+        code = crs["id"]
         crs = f"{code.get('authority')}:{code.get('code')}"
     return _DEFAULT_CRS if crs == _WGS84 else crs
 
@@ -121,13 +126,22 @@ def _joined_box(first: tuple[float, ...], second: tuple[float, ...]) -> tuple[fl
     if first == second:
         return first
     axes = min(len(first), len(second)) // 2
-    lows = [box[:axes] for box in (first, second)]
-    highs = [box[len(box) // 2 :][:axes] for box in (first, second)]
-    # This fails for NaN, and for a box across the antimeridian, which no minimum would cover.
-    pairs = zip(lows[0] + lows[1], highs[0] + highs[1], strict=True)
-    if not all(low <= high for low, high in pairs):
-        return ()
-    return (*map(min, *lows), *map(max, *highs))
+    lows = []
+    highs = []
+    for axis in range(axes):
+        first_low, first_high = _bounds(first, axis)
+        second_low, second_high = _bounds(second, axis)
+        # This fails for NaN, and for a box across the antimeridian, which no minimum would cover.
+        if not (first_low <= first_high and second_low <= second_high):
+            return ()
+        lows.append(min(first_low, second_low))
+        highs.append(max(first_high, second_high))
+    return (*lows, *highs)
+
+
+def _bounds(box: tuple[float, ...], axis: int) -> tuple[float, float]:
+    """A box's least and greatest value on one axis. It lists all the least values first."""
+    return box[axis], box[len(box) // 2 + axis]
 
 
 def write(
@@ -145,7 +159,7 @@ def write(
     entries = {}
     for name, geometry in columns.items():
         extent = extents.get(name.casefold(), Extent())
-        entry = {k: v for k, v in geometry.items() if k != "covering"}
+        entry = {key: item for key, item in geometry.items() if key != "covering"}
         entry["geometry_types"] = extent.geometry_types
         if extent.bbox:
             entry["bbox"] = extent.bbox

@@ -11,18 +11,18 @@ from mapflat.parquet.schema import Node
 ZONE_KEY = b"writer.time.zone"
 
 _PROLEPTIC_KEY = b"writer.date.proleptic"
-_SPARK_VERSION_KEY = b"org.apache.spark.version"
+SPARK_VERSION_KEY = b"org.apache.spark.version"
 # Spark goes by the writer's version, and this is the first whose values are all Gregorian.
 _FIRST_GREGORIAN_SPARK = b"3.1.0"
 
 
 def declares_calendar(keys: Keys) -> bool:
-    return _PROLEPTIC_KEY in keys or _SPARK_VERSION_KEY in keys
+    return _PROLEPTIC_KEY in keys or SPARK_VERSION_KEY in keys
 
 
 def gregorian_keys(fields: Sequence[Node]) -> Keys:
     """The keys that stop a reader in legacy mode from shifting old dates a second time."""
-    keys = {_SPARK_VERSION_KEY: _FIRST_GREGORIAN_SPARK}
+    keys = {SPARK_VERSION_KEY: _FIRST_GREGORIAN_SPARK}
     if has_dates(Node("", "struct", tuple(fields))):
         keys[_PROLEPTIC_KEY] = b"true"
     return keys

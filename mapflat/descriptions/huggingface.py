@@ -15,8 +15,14 @@ KEY = b"huggingface"
 Feature = dict[str, Json]
 
 _LISTS = ("List", "LargeList", "Sequence")
-_DTYPES = {"halffloat": "float16", "float": "float32", "double": "float64"}
-_DTYPES |= {"date32[day]": "date32", "date64[ms]": "date64"}
+# The Arrow types that `datasets` spells differently.
+_DTYPES = {
+    "halffloat": "float16",
+    "float": "float32",
+    "double": "float64",
+    "date32[day]": "date32",
+    "date64[ms]": "date64",
+}
 _LABELS_SHOWN = 5
 
 
@@ -87,7 +93,7 @@ def _feature(kind: pa.DataType, place: Place, described: Mapping[Place, Feature]
     if place in described:
         return described[place]
     if pa.types.is_struct(kind):
-        return {f.name: _feature(f.type, (*place, f.name), described) for f in kind}
+        return {field.name: _feature(field.type, (*place, field.name), described) for field in kind}
     if not hasattr(kind, "value_field"):
         return {"dtype": _DTYPES.get(str(kind), str(kind)), "_type": "Value"}
     item = _feature(kind.value_type, (*place, "element"), described)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from mapflat.descriptions import columns, geo, hive
-from mapflat.descriptions.columns import Field, Statement
+from mapflat.descriptions.columns import FieldDescription, Statement
 from mapflat.descriptions.common import Keys, as_bytes
 from mapflat.descriptions.rows import Description, differing_keys
 from mapflat.descriptions.source import PartFooter, describe_part
@@ -29,7 +29,8 @@ def losses(flat_keys: Keys, flat_root: Node, footers: Sequence[PartFooter]) -> l
     faults += _false_geo(flat_keys, flat_root, descriptions)
     faults += _lost_keys(flat_keys, descriptions)
     is_unmarked = any(key not in flat_keys for key in hive.gregorian_keys(flat_root.children))
-    if is_unmarked and any(f.is_rebased and hive.has_dates(f.root) for f in footers):
+    has_julian_dates = any(footer.is_rebased and hive.has_dates(footer.root) for footer in footers)
+    if is_unmarked and has_julian_dates:
         faults.append("old dates are not marked as Gregorian")
     return list(dict.fromkeys(faults))
 
@@ -37,7 +38,8 @@ def losses(flat_keys: Keys, flat_root: Node, footers: Sequence[PartFooter]) -> l
 def _lost_types(descriptions: Sequence[Description]) -> Iterator[str]:
     names: dict[str, None] = {}
     for description in descriptions:
-        if (frame := description.columns.frame) and (frame.index or frame.column_indexes):
+        frame = description.columns.frame
+        if frame and (frame.index or frame.column_indexes):
             yield "pandas' index or column labels are not declared"
         fields = description.columns.fields
         names.update(dict.fromkeys(dotted(place) for place, field in fields if _was_lost(field)))
@@ -47,12 +49,17 @@ def _lost_types(descriptions: Sequence[Description]) -> Iterator[str]:
         yield f"readers see another type for {shown}{more}"
 
 
-def _was_lost(field: Field) -> bool:
-    """Format 1 kept durations, zones and `geo`. Nobody misses the width of a string's offsets."""
-    said = field.as_arrow
-    is_extension = said.extension and not field.geometry and said.extension.name not in _ANNOTATED
+def _was_lost(field: FieldDescription) -> bool:
+    """Whether readers would miss something that format 1 did not keep of the field.
+
+    It kept durations, zones and `geo`. Nobody misses the width of a string's offsets.
+    """
+    as_arrow = field.as_arrow
+    is_extension = (
+        as_arrow.extension and not field.geometry and as_arrow.extension.name not in _ANNOTATED
+    )
     has_dtype = field.as_pandas and field.as_pandas.pandas_type != "datetimetz"
-    in_arrow = is_extension or said.codes or said.list_size is not None
+    in_arrow = is_extension or as_arrow.codes or as_arrow.list_size is not None
     return bool(in_arrow or has_dtype or field.feature or field.as_spark.type)
 
 
@@ -77,7 +84,7 @@ def _false_geo(
     first, *others = descriptions
     if any(other.rows.extents != first.rows.extents for other in others):
         yield "the key geo has the first part's extent"
-    named = (name for place in first.columns.needs.indivisible for name in place[:1])
+    named = (place[0] for place in first.columns.needs.indivisible)
     has_geometry = any(field.geometry for _, field in first.columns.fields)
     if has_geometry and not all(flat_root.child(name) for name in named):
         yield "the key geo names a column that is gone"

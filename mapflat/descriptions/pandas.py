@@ -76,18 +76,21 @@ class Frame(Struct, frozen=True, omit_defaults=True):
     version: str = ""
 
 
-class Read(Struct, frozen=True):
+class PandasKey(Struct, frozen=True):
     """All that one part's key says."""
 
-    frame: Frame
-    columns: dict[str, PandasColumn]
+    frame: Frame | None = None
+    columns: dict[str, PandasColumn] = {}
     # The categorical columns, each with its number of categories.
-    categoricals: dict[str, int]
-    range_column: RangeColumn | None
-    row_labels: Range | None  # a RangeIndex without a name
-    attrs: bytes | None
+    categoricals: dict[str, int] = {}
+    range_column: RangeColumn | None = None
+    row_labels: Range | None = None  # a RangeIndex without a name
+    attrs: bytes | None = None
     # A RangeIndex that is not the default and is of other rows, as when a frame is cut into files.
-    unmatched_index: bytes | None
+    unmatched_index: bytes | None = None
+
+
+NO_KEY = PandasKey()
 
 
 class _StoredRange(Struct):
@@ -105,22 +108,29 @@ class _StoredColumn(Struct):
     metadata: dict[str, Json] | None = None
 
 
-class _Stored(Struct):
+class _StoredColumns(Struct):
+    columns: list[_StoredColumn] = []
+
+    def by_field(self) -> dict[str, _StoredColumn]:
+        """The entries by their columns' names in the file, which old releases did not add."""
+        return {entry.field_name or str(entry.name): entry for entry in self.columns}
+
+
+class _StoredPandasKey(_StoredColumns):
     index_columns: list[str | _StoredRange] = []
     column_indexes: list[dict[str, Json]] = []
-    columns: list[_StoredColumn] = []
     attributes: Json = None
     pandas_version: str = ""
 
 
-def read(value: bytes, root: Node, rows: int) -> Read | None:
-    """What the key says of a part with this schema and number of rows, if anything."""
-    stored = from_json(value, _Stored)
-    if stored == _Stored():
-        return None
+def read(value: bytes, root: Node, rows: int) -> PandasKey:
+    """What the key says of a part with this schema and number of rows."""
+    stored = from_json(value, _StoredPandasKey)
+    if stored == _StoredPandasKey():
+        return NO_KEY
     names = {node.name for node in root.children}
-    entries = {entry.field_name or str(entry.name): entry for entry in stored.columns}
-    entries = {name: entry for name, entry in entries.items() if name in names}
+    entries = {name: entry for name, entry in stored.by_field().items() if name in names}
+
     index = []
     range_column = None
     row_labels = None
@@ -130,13 +140,15 @@ def read(value: bytes, root: Node, rows: int) -> Read | None:
             if level in entries:
                 index.append(IndexLevel(level, entries[level].name))
         elif not _labels_every_row(level, rows):
-            if level.name is not None or (level.start, level.step) != (0, 1):
+            is_default = level.name is None and level.start == 0 and level.step == 1
+            if not is_default:
                 unmatched = to_json(level)
         elif level.name is None:
             row_labels = Range(level.start, level.stop, level.step)
         else:
             range_column = RangeColumn(_free_name(str(level.name), names), level.start, level.step)
             index.append(IndexLevel(range_column.name, level.name))
+
     columns = {}
     categoricals = {}
     for name, entry in entries.items():
@@ -145,12 +157,25 @@ def read(value: bytes, root: Node, rows: int) -> Read | None:
             categoricals[name] = metadata.get("num_categories", 0)
         elif entry.pandas_type == "datetimetz" or not _IMPLIED.fullmatch(entry.numpy_type):
             columns[name] = PandasColumn(entry.numpy_type, entry.pandas_type, entry.metadata)
+
     levels = stored.column_indexes
     if _are_strings(levels) and not any(level.get("name") for level in levels):
         levels = []
-    frame = Frame(tuple(index), levels, stored.pandas_version)
-    attrs = json.dumps(stored.attributes).encode() if stored.attributes else None
-    return Read(frame, columns, categoricals, range_column, row_labels, attrs, unmatched)
+    return PandasKey(
+        frame=Frame(tuple(index), levels, stored.pandas_version),
+        columns=columns,
+        categoricals=categoricals,
+        range_column=range_column,
+        row_labels=row_labels,
+        attrs=json.dumps(stored.attributes).encode() if stored.attributes else None,
+        unmatched_index=unmatched,
+    )
+
+
+def columns_with_zone(value: bytes) -> set[str]:
+    """The columns to which the key gives a time zone. Raises ValueError if it cannot be read."""
+    entries = from_json(value, _StoredColumns).by_field()
+    return {name for name, entry in entries.items() if entry.pandas_type == "datetimetz"}
 
 
 def _labels_every_row(level: _StoredRange, rows: int) -> bool:
@@ -161,7 +186,7 @@ def _labels_every_row(level: _StoredRange, rows: int) -> bool:
 
 
 def _free_name(name: str, taken: set[str]) -> str:
-    folded = {each.casefold() for each in taken}
+    folded = set(map(str.casefold, taken))
     if name.casefold() in folded:
         name = _SPARE_INDEX_NAME
     while name.casefold() in folded:
@@ -197,13 +222,15 @@ def merge(first: PandasColumn | None, second: PandasColumn | None) -> PandasColu
     if first and second:
         return agreed(first, second)
     only = first or second
-    if only and (_NULLABLE.fullmatch(only.numpy_type) or only.numpy_type in ("boolean", "string")):
-        return only
-    return None
+    return only if only and _is_nullable(only.numpy_type) else None
+
+
+def _is_nullable(dtype: str) -> bool:
+    return dtype in ("boolean", "string") or bool(_NULLABLE.fullmatch(dtype))
 
 
 def merge_frames(first: Frame | None, second: Frame | None) -> Frame | None:
-    """Where parts have different indexes, all of those are ordinary columns."""
+    """What is true of both. Where their indexes differ, all become ordinary columns."""
     if first is None or second is None:
         return first or second
     return Frame(
@@ -237,7 +264,7 @@ def relocated(frame: Frame, names: Mapping[str, str], fields: Sequence[Node]) ->
 
 
 def _index_name(level: IndexLevel, column: str) -> Json:
-    """A rule that renames an index's column renames the index."""
+    """The index's name in a file: a rule that renames its column renames the index too."""
     return level.name if column == level.column else column
 
 

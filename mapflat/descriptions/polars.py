@@ -14,7 +14,7 @@ ENUM_KEYS = (_ENUM, _OLD_ENUM)
 # The numbers that lead from an Arrow schema to one of its fields.
 FieldNumbers = tuple[int, ...]
 
-# From Arrow's Message.fbs and Schema.fbs: the slots of tables, and the tag of the type Int.
+# From Arrow's Message.fbs and Schema.fbs: the numbers of fields, and the tag of the type Int.
 _MESSAGE_HEADER = 2
 _SCHEMA_FIELDS = 1
 _FIELD_TYPE_TAG = 2
@@ -74,28 +74,30 @@ def widen_integers(message: bytes, wide: set[FieldNumbers]) -> bytes:
 def _integer_widths(message: bytes) -> Iterator[tuple[FieldNumbers, int]]:
     """Each integer field of a serialized schema, with the position of its width in bits."""
     start = 8 if message.startswith(_CONTINUATION) else 4
-    schema = _follow(message, _slot(message, _follow(message, start), _MESSAGE_HEADER))
-    waiting = _fields(message, _slot(message, schema, _SCHEMA_FIELDS), ())
+    root = _follow(message, start)
+    schema = _follow(message, _position_of(message, root, _MESSAGE_HEADER))
+    waiting = _fields(message, _position_of(message, schema, _SCHEMA_FIELDS), ())
     for _ in range(len(message) // _MIN_FIELD_SIZE):
         if not waiting:
             return
         numbers, field = waiting.pop()
-        if message[_slot(message, field, _FIELD_TYPE_TAG)] == _INT_TAG:
-            integer = _follow(message, _slot(message, field, _FIELD_TYPE))
-            yield numbers, _slot(message, integer, _INT_BIT_WIDTH)
-        waiting += _fields(message, _slot(message, field, _FIELD_CHILDREN), numbers)
+        if message[_position_of(message, field, _FIELD_TYPE_TAG)] == _INT_TAG:
+            integer = _follow(message, _position_of(message, field, _FIELD_TYPE))
+            yield numbers, _position_of(message, integer, _INT_BIT_WIDTH)
+        waiting += _fields(message, _position_of(message, field, _FIELD_CHILDREN), numbers)
     raise ValueError("its fields refer to each other")
 
 
-def _fields(message: bytes, slot: int, parent: FieldNumbers) -> list[tuple[FieldNumbers, int]]:
-    if not slot:
+def _fields(message: bytes, position: int, parent: FieldNumbers) -> list[tuple[FieldNumbers, int]]:
+    """The numbers and the position of each field in the list that `position` points to."""
+    if not position:
         return []
-    vector = _follow(message, slot)
+    vector = _follow(message, position)
     count = _int32(message, vector)
     return [((*parent, n), _follow(message, vector + 4 + 4 * n)) for n in range(count)]
 
 
-def _slot(message: bytes, table: int, number: int) -> int:
+def _position_of(message: bytes, table: int, number: int) -> int:
     """Where a FlatBuffers table holds its value of that number, or 0 if it has none."""
     vtable = table - _int32(message, table)
     (size,) = struct.unpack_from("<H", message, vtable)
@@ -107,6 +109,7 @@ def _slot(message: bytes, table: int, number: int) -> int:
 
 
 def _follow(message: bytes, position: int) -> int:
+    """Where the relative offset at `position` points."""
     return position + _int32(message, position)
 
 

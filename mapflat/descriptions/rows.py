@@ -6,6 +6,7 @@ These differ from file to file. What is not true of all the parts in a file is k
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Iterator, Sequence
 
 import msgspec
@@ -13,7 +14,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from mapflat.descriptions import geo, pandas
-from mapflat.descriptions.columns import NO_COLUMNS, PLAIN, Columns
+from mapflat.descriptions.columns import NO_COLUMNS, PLAIN, ColumnDescriptions
 from mapflat.descriptions.common import Json, Keys, as_text, to_json
 from mapflat.parquet.schema import Place, dotted
 
@@ -28,7 +29,9 @@ class PartValue(Struct, frozen=True):
     parts: tuple[str, ...]
 
 
-class Rows(Struct, frozen=True):
+class RowDescription(Struct, frozen=True):
+    """What the keys of one part or flat file say of its rows."""
+
     keys: Keys = {}  # the user's own
     by_part: tuple[PartValue, ...] = ()
     extents: dict[str, geo.Extent] = {}
@@ -40,97 +43,114 @@ class Rows(Struct, frozen=True):
 class Description(Struct, frozen=True):
     """All that the keys of one part or flat file say."""
 
-    columns: Columns = NO_COLUMNS
-    rows: Rows = Rows()
+    columns: ColumnDescriptions = NO_COLUMNS
+    rows: RowDescription = RowDescription()
 
 
-class Share(Struct, frozen=True):
+class RowOrigin(Struct, frozen=True):
     """Some of an output file's rows: the parts that they come from, and what is said of them."""
 
     parts: tuple[str, ...]
     description: Description
 
 
-def combine(shares: Sequence[Share], columns: Columns) -> Description:
+def combine(origins: Sequence[RowOrigin], columns: ColumnDescriptions) -> Description:
     """The description of a file that has these rows in this order, and the dataset's `columns`."""
-    if not shares:
+    if not origins:
         return Description(columns)
-    shares = _joined(shares)
-    said = [share.description.rows for share in shares]
+    origins = _without_repeats(origins)
+    of_each = [origin.description.rows for origin in origins]
     common = {
         key: value
-        for key, value in said[0].keys.items()
-        if all(rows.keys.get(key) == value for rows in said)
+        for key, value in of_each[0].keys.items()
+        if all(rows.keys.get(key) == value for rows in of_each)
     }
-    row_labels = functools.reduce(pandas.join, [rows.row_labels for rows in said])
-    by_part: dict[tuple[str, str], dict[str, None]] = {}
+    row_labels = functools.reduce(pandas.join, [rows.row_labels for rows in of_each])
+    # The parts of each key and value, as the keys of a dictionary to keep their order.
+    parts_by_value: dict[tuple[str, str], dict[str, None]] = {}
     extents: dict[str, geo.Extent] = {}
-    for share in shares:
-        for each in _not_of_the_whole(share, common, row_labels, columns):
-            by_part.setdefault((each.key, each.value), {}).update(dict.fromkeys(each.parts))
-        for name, extent in share.description.rows.extents.items():
+    for origin in origins:
+        for entry in _kept_by_part(origin, common, row_labels, columns):
+            parts = parts_by_value.setdefault((entry.key, entry.value), {})
+            parts.update(dict.fromkeys(entry.parts))
+        for name, extent in origin.description.rows.extents.items():
             extents[name] = geo.join(extents.get(name, extent), extent)
-    rows = Rows(
+    by_part = (
+        PartValue(key, value, tuple(parts)) for (key, value), parts in parts_by_value.items()
+    )
+    rows = RowDescription(
         keys=common,
-        by_part=tuple(PartValue(*pair, tuple(parts)) for pair, parts in by_part.items()),
+        by_part=tuple(by_part),
         extents=extents,
         row_labels=row_labels,
-        gregorian=any(rows.gregorian for rows in said),
+        gregorian=any(rows.gregorian for rows in of_each),
     )
     return Description(columns, rows)
 
 
-def without_parts(rows: Rows, gone: set[str]) -> Rows:
+def without_parts(rows: RowDescription, gone: set[str]) -> RowDescription:
     """What is said of a file's rows once those of some parts have left. Extents still hold."""
-    by_part = (
-        replace(each, parts=tuple(name for name in each.parts if name not in gone))
-        for each in rows.by_part
-    )
-    return replace(rows, by_part=tuple(each for each in by_part if each.parts))
+    by_part = []
+    for entry in rows.by_part:
+        if parts := tuple(name for name in entry.parts if name not in gone):
+            by_part.append(replace(entry, parts=parts))
+    return replace(rows, by_part=tuple(by_part))
 
 
 def differing_keys(descriptions: Sequence[Description]) -> list[str]:
     """The user's keys that do not have one value in all of these."""
-    said = [description.rows.keys for description in descriptions]
-    others = [keys for keys in said if keys != said[0]]
-    names = dict.fromkeys(key for keys in said[:1] + others for key in keys)
-    return [as_text(key) for key in names if any(o.get(key) != said[0].get(key) for o in others)]
+    if not descriptions:
+        return []
+    first = descriptions[0].rows.keys
+    others = [other.rows.keys for other in descriptions if other.rows.keys != first]
+    all_keys = dict.fromkeys(itertools.chain(first, *others))
+    return [
+        as_text(key) for key in all_keys if any(keys.get(key) != first.get(key) for keys in others)
+    ]
 
 
-def _joined(shares: Sequence[Share]) -> list[Share]:
-    """The shares, with neighbours that say the same as one. Most datasets then have one."""
+def _without_repeats(origins: Sequence[RowOrigin]) -> list[RowOrigin]:
+    """The origins, with neighbours that say the same as one. Most datasets then have one."""
     runs: list[tuple[list[str], Description]] = []
-    for share in shares:
-        parts, last = runs[-1] if runs else ([], None)
-        is_same_part = parts[-1:] == list(share.parts)
-        has_own_labels = share.description.rows.row_labels is not None and not is_same_part
-        if share.description == last and not has_own_labels:
-            parts += share.parts
+    for origin in origins:
+        if runs and _continues(*runs[-1], origin):
+            parts, _ = runs[-1]
+            parts += origin.parts
         else:
-            runs.append((list(share.parts), share.description))
-    return [Share(tuple(parts), description) for parts, description in runs]
+            runs.append((list(origin.parts), origin.description))
+    return [RowOrigin(tuple(parts), description) for parts, description in runs]
 
 
-def _not_of_the_whole(
-    share: Share, common: Keys, row_labels: pandas.Range | None, columns: Columns
+def _continues(parts: list[str], description: Description, origin: RowOrigin) -> bool:
+    if origin.description != description:
+        return False
+    # Equal row labels of two parts are two runs of labels, and not one.
+    is_same_part = parts[-1:] == list(origin.parts)
+    return description.rows.row_labels is None or is_same_part
+
+
+def _kept_by_part(
+    origin: RowOrigin, common: Keys, row_labels: pandas.Range | None, columns: ColumnDescriptions
 ) -> Iterator[PartValue]:
-    """What is said of a share and cannot be said of its file."""
-    rows = share.description.rows
+    """What is said of some rows and cannot be said of their whole file."""
+    rows = origin.description.rows
     yield from rows.by_part
     for key, value in rows.keys.items():
         if key not in common:
-            yield PartValue(as_text(key), as_text(value), share.parts)
+            yield PartValue(as_text(key), as_text(value), origin.parts)
     if rows.row_labels and not rows.row_labels.is_default and row_labels is None:
-        yield PartValue("mapflat.row_labels", to_json(rows.row_labels).decode(), share.parts)
-    own = share.description.columns
-    if own == columns:
+        yield PartValue("mapflat.row_labels", to_json(rows.row_labels).decode(), origin.parts)
+
+    in_origin = origin.description.columns
+    if in_origin == columns:
         return
-    if own.frame and columns.frame and own.frame.index != columns.frame.index and own.frame.index:
-        yield PartValue("mapflat.index", to_json(own.frame.index).decode(), share.parts)
-    for place, field in own.fields:
+    index = in_origin.frame.index if in_origin.frame else ()
+    if index and columns.frame and index != columns.frame.index:
+        yield PartValue("mapflat.index", to_json(index).decode(), origin.parts)
+    for place, field in in_origin.fields:
         merged = columns.by_place.get(place, PLAIN)
         if field != merged and _says_more(msgspec.to_builtins(field), msgspec.to_builtins(merged)):
-            yield PartValue(column_key(place), to_json(field).decode(), share.parts)
+            yield PartValue(column_key(place), to_json(field).decode(), origin.parts)
 
 
 def column_key(place: Place) -> str:
@@ -138,8 +158,10 @@ def column_key(place: Place) -> str:
     return f"mapflat.column.{dotted(place)}"
 
 
-def _says_more(own: Json, merged: Json) -> bool:
+def _says_more(original: Json, merged: Json) -> bool:
     """Whether the merge left something out, rather than widening it."""
-    if not isinstance(own, dict) or not isinstance(merged, dict):
+    if not isinstance(original, dict) or not isinstance(merged, dict):
         return False
-    return any(key not in merged or _says_more(value, merged[key]) for key, value in own.items())
+    return any(
+        key not in merged or _says_more(value, merged[key]) for key, value in original.items()
+    )

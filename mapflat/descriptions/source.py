@@ -10,9 +10,9 @@ from msgspec.structs import replace
 
 from mapflat.descriptions import arrow, geo, hive, huggingface, pandas, spark
 from mapflat.descriptions.categories import MAX_UNORDERED, Categories
-from mapflat.descriptions.columns import Columns, Field
+from mapflat.descriptions.columns import ColumnDescriptions, FieldDescription
 from mapflat.descriptions.common import Keys, as_text, from_json
-from mapflat.descriptions.rows import BY_PART_KEY, Description, PartValue, Rows
+from mapflat.descriptions.rows import BY_PART_KEY, Description, PartValue, RowDescription
 from mapflat.parquet.julian import Calendar
 from mapflat.parquet.schema import Node, Place
 
@@ -65,7 +65,11 @@ class PartFooter(Struct, frozen=True):
 
 def users_keys(keys: Keys) -> Keys:
     """The keys that say nothing of the schema, and so carry over as they are."""
-    return {k: v for k, v in keys.items() if k not in _REWRITTEN and not k.startswith(_STALE)}
+    return {
+        key: value
+        for key, value in keys.items()
+        if key not in _REWRITTEN and not key.startswith(_STALE)
+    }
 
 
 def describe_part(footer: PartFooter, read_dictionary: ReadDictionary) -> DescribedPart:
@@ -90,46 +94,43 @@ def describe_part(footer: PartFooter, read_dictionary: ReadDictionary) -> Descri
     by_part += parsed(BY_PART_KEY, lambda value: from_json(value, list[PartValue])) or []
     as_spark = parsed(spark.KEY, lambda value: spark.read(value, root)) or {}
     features = parsed(huggingface.KEY, lambda value: huggingface.read(value, root)) or {}
-    frame = parsed(pandas.KEY, lambda value: pandas.read(value, root, footer.rows))
-    geometries = parsed(geo.KEY, lambda value: geo.read(value, root))
+    pandas_key = parsed(pandas.KEY, lambda value: pandas.read(value, root, footer.rows))
+    pandas_key = pandas_key or pandas.NO_KEY
+    geo_key = parsed(geo.KEY, lambda value: geo.read(value, root)) or geo.NO_KEY
 
-    as_arrow = _with_categories(as_arrow, frame.categoricals if frame else {}, read_dictionary)
-    as_pandas = _by_place(frame.columns if frame else {})
-    as_geo = _by_place(geometries.columns if geometries else {})
-    fields = tuple(
-        (
-            place,
-            Field(
-                as_arrow.get(place, arrow.PLAIN),
-                as_spark.get(place, spark.PLAIN),
-                as_pandas.get(place),
-                features.get(place),
-                as_geo.get(place),
-            ),
+    as_arrow = _with_categories(as_arrow, pandas_key.categoricals, read_dictionary)
+    as_pandas = _by_place(pandas_key.columns)
+    geometries = _by_place(geo_key.columns)
+    fields = []
+    for place in dict.fromkeys([*as_arrow, *as_spark, *as_pandas, *features, *geometries]):
+        field = FieldDescription(
+            as_arrow=as_arrow.get(place, arrow.PLAIN),
+            as_spark=as_spark.get(place, spark.PLAIN),
+            as_pandas=as_pandas.get(place),
+            feature=features.get(place),
+            geometry=geometries.get(place),
         )
-        for place in dict.fromkeys([*as_arrow, *as_spark, *as_pandas, *features, *as_geo])
-    )
-    own = users_keys(keys)
-    if frame and frame.attrs:
-        own.setdefault(pandas.ATTRS_KEY, frame.attrs)
-    if frame and frame.unmatched_index:
-        index = as_text(frame.unmatched_index)
+        fields.append((place, field))
+    columns = ColumnDescriptions(tuple(fields), pandas_key.frame, geo_key.header)
+
+    of_the_user = users_keys(keys)
+    if pandas_key.attrs:
+        of_the_user.setdefault(pandas.ATTRS_KEY, pandas_key.attrs)
+    if pandas_key.unmatched_index:
+        index = as_text(pandas_key.unmatched_index)
         by_part.append(PartValue("mapflat.unmatched_index", index, (footer.name,)))
-    columns = Columns(
-        fields, frame.frame if frame else None, geometries.header if geometries else None
-    )
-    rows = Rows(
-        keys=own,
+    rows = RowDescription(
+        keys=of_the_user,
         by_part=tuple(by_part),
-        extents=geometries.extents if geometries else {},
-        row_labels=frame.row_labels if frame else None,
+        extents=geo_key.extents,
+        row_labels=pandas_key.row_labels,
         gregorian=footer.is_rebased or hive.declares_calendar(keys),
     )
-    return DescribedPart(Description(columns, rows), frame.range_column if frame else None)
+    return DescribedPart(Description(columns, rows), pandas_key.range_column)
 
 
 def _by_place(columns: dict[str, T]) -> dict[Place, T]:
-    return {(name,): said for name, said in columns.items()}
+    return {(name,): value for name, value in columns.items()}
 
 
 def _with_categories(

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
-from mapflat.descriptions.common import Json, agreed, from_json, to_json
+from mapflat.descriptions.common import Json, agreed, agreed_entries, from_json, to_json
 from mapflat.parquet import types
 from mapflat.parquet.schema import Node, Place
 from mapflat.parquet.types import Scalar
@@ -63,25 +63,31 @@ def read(value: bytes, root: Node) -> dict[Place, SparkField]:
     """What the key says of the fields of `root`."""
     described = {}
 
-    def visit(kind: Json, node: Node, place: Place, own: Json, collations: Json, path: str) -> None:
+    def visit(
+        kind: Json, node: Node, place: Place, metadata: Json, collations: Json, path: str
+    ) -> None:
+        """`kind` is Spark's type for `node`, and `path` its key in `collations`."""
         is_udt = isinstance(kind, dict) and kind.get("type") == "udt"
         is_declared = is_udt or (isinstance(kind, str) and kind != _implied(node))
-        said = SparkField(kind if is_declared else None, collations.get(path), own)
-        if said != PLAIN:
-            described[place] = said
+        description = SparkField(kind if is_declared else None, collations.get(path), metadata)
+        if description != PLAIN:
+            described[place] = description
         if is_declared or isinstance(kind, str):
             return
         if node.kind == "struct":
-            children = {child.name: child for child in node.children}
-            for field in kind.get("fields", ()):
-                if child := children.get(field["name"]):
-                    metadata = dict(field.get("metadata") or {})
-                    below = metadata.pop(_COLLATIONS, {})
-                    visit(field["type"], child, (*place, child.name), metadata, below, child.name)
+            visit_fields(kind.get("fields", ()), node, place)
             return
         for child in node.children:
             if inner := kind.get(f"{child.name}Type"):
                 visit(inner, child, (*place, child.name), {}, collations, f"{path}.{child.name}")
+
+    def visit_fields(fields: Json, struct: Node, place: Place) -> None:
+        children = {child.name: child for child in struct.children}
+        for field in fields:
+            if child := children.get(field["name"]):
+                metadata = dict(field.get("metadata") or {})
+                collations = metadata.pop(_COLLATIONS, {})
+                visit(field["type"], child, (*place, child.name), metadata, collations, child.name)
 
     try:
         visit(from_json(value, dict), root, (), {}, {}, "")
@@ -127,31 +133,33 @@ def retyped(field: SparkField, node: Node) -> SparkField:
 def merge(first: SparkField, second: SparkField) -> SparkField:
     """What is true of both. Intervals of one family are counts of the same unit."""
     kind = agreed(first.type, second.type) or agreed(meaning(first), meaning(second))
-    metadata = {k: v for k, v in first.metadata.items() if second.metadata.get(k) == v}
+    metadata = agreed_entries(first.metadata, second.metadata)
     return SparkField(kind, agreed(first.collation, second.collation), metadata)
-
-
-class _UnreadableError(Exception):
-    """Spark has no type for some column."""
 
 
 def write(fields: Sequence[Node], described: Mapping[Place, SparkField]) -> bytes | None:
     """The key's value. None if it would add nothing, or if Spark cannot read the file anyway."""
-    if not described:
+    if not described or not all(_has_type(field, (field.name,), described) for field in fields):
         return None
-    try:
-        return to_json(_struct(fields, (), described))
-    except _UnreadableError:
-        return None
+    return to_json(_struct(fields, (), described))
+
+
+def _has_type(node: Node, place: Place, described: Mapping[Place, SparkField]) -> bool:
+    """Whether Spark has a type for the node and for all below it."""
+    if described.get(place, PLAIN).type or _implied(node):
+        return True
+    if node.kind == "leaf":
+        return False
+    return all(_has_type(child, (*place, child.name), described) for child in node.children)
 
 
 def _struct(fields: Sequence[Node], place: Place, described: Mapping[Place, SparkField]) -> Json:
     entries = []
     for node in fields:
-        own = (*place, node.name)
+        field_place = (*place, node.name)
         collations: dict[str, str] = {}
-        kind = _type(node, own, described, collations, node.name)
-        metadata = described.get(own, PLAIN).metadata
+        kind = _type(node, field_place, described, collations, node.name)
+        metadata = described.get(field_place, PLAIN).metadata
         if collations:
             metadata = metadata | {_COLLATIONS: collations}
         entries.append(
@@ -168,13 +176,11 @@ def _type(
     path: str,
 ) -> Json:
     """A node's type. The collations in it are added to `collations`, under `path`."""
-    said = described.get(place, PLAIN)
-    if said.collation:
-        collations[path] = said.collation
-    if kind := said.type or _implied(node):
+    description = described.get(place, PLAIN)
+    if description.collation:
+        collations[path] = description.collation
+    if kind := description.type or _implied(node):
         return kind
-    if node.kind == "leaf":
-        raise _UnreadableError
     if node.kind == "struct":
         return _struct(node.children, place, described)
     inner = {

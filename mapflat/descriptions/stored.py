@@ -10,9 +10,9 @@ from msgspec.structs import replace
 
 from mapflat.descriptions import geo, hive, pandas
 from mapflat.descriptions.arrow import ArrowField
-from mapflat.descriptions.columns import NO_COLUMNS, PLAIN, Columns, Field
+from mapflat.descriptions.columns import NO_COLUMNS, PLAIN, ColumnDescriptions, FieldDescription
 from mapflat.descriptions.common import Keys, from_json, to_json
-from mapflat.descriptions.rows import BY_PART_KEY, Description, PartValue, Rows
+from mapflat.descriptions.rows import BY_PART_KEY, Description, PartValue, RowDescription
 from mapflat.descriptions.source import users_keys
 from mapflat.errors import RefusedError, damaged
 from mapflat.parquet.schema import Node, Place
@@ -21,12 +21,12 @@ KEY = b"mapflat.description"
 FORMAT = 1
 
 
-class _Format(Struct):
+class _StoredFormat(Struct):
     format: int
 
 
-class _Stored(_Format, omit_defaults=True):
-    columns: Columns = NO_COLUMNS
+class _StoredDescription(_StoredFormat, omit_defaults=True):
+    columns: ColumnDescriptions = NO_COLUMNS
     extents: dict[str, geo.Extent] = {}
     row_labels: pandas.Range | None = None
 
@@ -34,8 +34,10 @@ class _Stored(_Format, omit_defaults=True):
 def write(description: Description) -> Keys:
     """The key that holds what the file's other keys do not give back, if there is any such."""
     rows = description.rows
-    stored = _Stored(FORMAT, description.columns, rows.extents, rows.row_labels)
-    return {} if stored == _Stored(FORMAT) else {KEY: to_json(stored)}
+    stored = _StoredDescription(FORMAT, description.columns, rows.extents, rows.row_labels)
+    if stored == _StoredDescription(FORMAT):
+        return {}
+    return {KEY: to_json(stored)}
 
 
 def read(
@@ -48,24 +50,34 @@ def read(
     try:
         if KEY not in keys:
             stored = _from_format_1(keys, root, arrow_types)
-        elif from_json(keys[KEY], _Format).format > FORMAT:
+        elif from_json(keys[KEY], _StoredFormat).format > FORMAT:
             raise RefusedError("a later release of mapflat wrote the file", "Upgrade mapflat.")
         else:
-            stored = from_json(keys[KEY], _Stored)
+            stored = from_json(keys[KEY], _StoredDescription)
         by_part = from_json(keys.get(BY_PART_KEY, b"[]"), tuple[PartValue, ...])
     except ValueError as error:
         raise damaged(f"its description of the source is damaged: {error}") from None
-    own = users_keys(keys)
-    own.pop(version_key.encode(), None)
-    rows = Rows(own, by_part, stored.extents, stored.row_labels, hive.declares_calendar(keys))
+    of_the_user = users_keys(keys)
+    of_the_user.pop(version_key.encode(), None)
+    rows = RowDescription(
+        keys=of_the_user,
+        by_part=by_part,
+        extents=stored.extents,
+        row_labels=stored.row_labels,
+        gregorian=hive.declares_calendar(keys),
+    )
     return Description(stored.columns, rows)
 
 
-def _from_format_1(keys: Keys, root: Node, arrow_types: Iterable[tuple[Place, str]]) -> _Stored:
+def _from_format_1(
+    keys: Keys, root: Node, arrow_types: Iterable[tuple[Place, str]]
+) -> _StoredDescription:
     fields = {}
     for place, name in arrow_types:
         is_duration = name.startswith("duration[")
-        fields[place] = Field(ArrowField(type=name) if is_duration else ArrowField(zone=name))
+        fields[place] = FieldDescription(
+            ArrowField(type=name) if is_duration else ArrowField(zone=name)
+        )
     header = None
     extents = {}
     with suppress(KeyError, ValueError):
@@ -75,4 +87,6 @@ def _from_format_1(keys: Keys, root: Node, arrow_types: Iterable[tuple[Place, st
             fields[name,] = replace(fields.get((name,), PLAIN), geometry=geometry)
             # The file has the extent of the dataset's first part, which need not be its own.
             extents[name.casefold()] = geo.Extent()
-    return _Stored(FORMAT, Columns(tuple(fields.items()), None, header), extents)
+    return _StoredDescription(
+        FORMAT, ColumnDescriptions(tuple(fields.items()), geo_header=header), extents
+    )

@@ -10,11 +10,11 @@ from types import ModuleType
 from typing import Any
 
 
-class _CallablePackage(ModuleType):
+class _FlattenPackage(ModuleType):
     def __call__(self, table: Any, config: Any = None, *, dataset: str = "") -> Any:
         """The flat columns that a migration would make of an Arrow table or a data frame."""
         operation = importlib.import_module("mapflat.operations.in_memory")
         return operation.flatten(table, config, dataset=dataset)
 
 
-sys.modules[__name__].__class__ = _CallablePackage
+sys.modules[__name__].__class__ = _FlattenPackage

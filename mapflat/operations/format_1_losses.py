@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from msgspec.structs import replace
 
+from mapflat.descriptions.int96 import Int96Zones
 from mapflat.descriptions.losses import losses
 from mapflat.descriptions.source import PartFooter
 from mapflat.errors import MapflatError
@@ -14,7 +15,6 @@ from mapflat.output.flat_file import FlatFile
 from mapflat.output.name_faults import name_faults
 from mapflat.parquet import wire
 from mapflat.parquet.footer import FooterReader
-from mapflat.parquet.int96 import Int96Zones
 from mapflat.parquet.matching import pairs
 from mapflat.parquet.schema import Node, dotted
 from mapflat.pipeline.discover.footers import part_footer

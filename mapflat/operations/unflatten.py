@@ -17,12 +17,12 @@ from mapflat.config import Config, ConfigLike, as_config
 from mapflat.descriptions import columns
 from mapflat.descriptions.columns import Statement
 from mapflat.descriptions.output import FileKeys, encoded_anew
-from mapflat.descriptions.rows import Description, Share, combine
+from mapflat.descriptions.rows import Description, RowOrigin, combine
 from mapflat.errors import RefusedError, UsageError
 from mapflat.flatten.cast import own_field, own_values
 from mapflat.flatten.json_reader import JsonReader
 from mapflat.ledger.manifest import MAIN_TABLE
-from mapflat.output.completeness import Census, version_on_record
+from mapflat.output.completeness import CompletenessCheck, version_on_record
 from mapflat.output.flat_dataset import FlatDataset
 from mapflat.output.flat_file_set import FlatFileSet
 from mapflat.output.nesting import RowGroupNester, nested_fields, tables_in
@@ -79,7 +79,7 @@ def unflatten(dataset: Any, out: Where | None = None, config: ConfigLike = None)
 
 def _write_nested(flat: FlatDataset, target: Location, config: Config) -> int:
     """Write the rows of every complete file set, and count them. Raise if any set is not."""
-    census = Census(flat, version_on_record(flat, config))
+    completeness = CompletenessCheck(flat, version_on_record(flat, config))
     incomplete: list[RefusedError] = []
 
     def complete_sets() -> Iterator[FlatFileSet]:
@@ -87,7 +87,7 @@ def _write_nested(flat: FlatDataset, target: Location, config: Config) -> int:
             if isinstance(file_set, RefusedError):
                 incomplete.append(file_set)
             else:
-                census.add(file_set)
+                completeness.add(file_set)
                 yield file_set
 
     runs = (run for file_set in complete_sets() for run in runs_of(file_set))
@@ -103,7 +103,7 @@ def _write_nested(flat: FlatDataset, target: Location, config: Config) -> int:
     else:
         rows = _write(target, all_runs)
 
-    missing = census.missing() or [error.cause for error in incomplete]
+    missing = completeness.missing() or [error.cause for error in incomplete]
     if missing:
         more = (
             f"; and {len(missing) - _MISSING_NAMED:,} more" if len(missing) > _MISSING_NAMED else ""
@@ -169,7 +169,7 @@ class _NestedFile:
             if (name,) not in self._types_before_casts
         }
         self._categories |= self._meanings_before_casts.needs.categories
-        self._shares: list[Share] = []
+        self._origins: list[RowOrigin] = []
         self.rows = 0
 
     def add(self, run: Run) -> None:
@@ -199,7 +199,7 @@ class _NestedFile:
         # Format 1 has no record of the parts, so that the file stands for them.
         file_name = f"{file.column_map.partition}/{file.location.name}".lstrip("/")
         names = tuple(part.path or file_name for part in parts) or (file_name,)
-        self._shares.append(Share(names, Description(meanings, file.description.rows)))
+        self._origins.append(RowOrigin(names, Description(meanings, file.description.rows)))
 
     def _chunks(self, file_set: FlatFileSet, group: int, rows: range) -> Iterator[Placed]:
         nester = RowGroupNester(file_set, group, self._json)
@@ -236,5 +236,5 @@ class _NestedFile:
         restored = meanings.by_place | self._meanings_before_casts.by_place
         meanings = replace(meanings, fields=tuple(restored.items()))
         file_keys = FileKeys.nested(fields, meanings, [key.name for key in self._keys])
-        keys = file_keys.of(combine(self._shares, meanings).rows, self.rows, {})
+        keys = file_keys.of(combine(self._origins, meanings).rows, self.rows, {})
         self._writer.finish(OutputSchema(fields), keys)

@@ -16,10 +16,13 @@ from mapflat.parquet import wire
 from mapflat.parquet.schema import Node, Place, dotted
 
 KEY = b"mapflat.column_map"
+# How many children a node of each kind has, where that is fixed.
 _CHILDREN = {"leaf": 0, "list": 1, "map": 2}
 
 
 class ColumnMap(Struct, frozen=True, kw_only=True):
+    """A footer's description of the flat columns, and of the file's place in its dataset."""
+
     format: int = FORMAT
     dataset: str
     version: str  # the one that wrote this file
@@ -47,7 +50,9 @@ class ColumnMap(Struct, frozen=True, kw_only=True):
 
 
 def column_map_of(head: wire.FileHead, where: str) -> ColumnMap:
-    if (stored := head.key_values.get(KEY)) is None:
+    """The column map in a footer. Refused if there is none, or if it cannot describe columns."""
+    stored = head.key_values.get(KEY)
+    if stored is None:
         raise RefusedError("the file has no column map", "Use files that mapflat wrote.", where)
     column_map = decode(stored, ColumnMap, where, FORMAT)
     if flaw := _flaw_in(column_map.table):
@@ -64,7 +69,7 @@ def _flaw_in(table: FlatTable) -> str | None:
     if table.root.kind != "struct":
         return "its schema is no struct"
     for place, node in [((), table.root), *table.root.walk()]:
-        if len({child.name for child in node.children}) < len(node.children):
+        if node.children and len({child.name for child in node.children}) < len(node.children):
             return "two fields have one name"
         if len(node.children) != _CHILDREN.get(node.kind, len(node.children)):
             return f"{dotted(place)} is no whole {node.kind}"

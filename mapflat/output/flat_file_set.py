@@ -22,8 +22,9 @@ GroupPlace = tuple[TableFiles, int]
 
 
 class FlatFileSet:
-    """`files` has one file for each of the dataset's folders; in format 1 it can have several.
+    """A file set whose footers have been read.
 
+    `files` has one file for each of the dataset's folders; in format 1 it can have several.
     `first_rows` numbers the rows of a format 1 folder that has no column of row numbers.
     """
 
@@ -63,20 +64,18 @@ class FlatFileSet:
                 self.main_file.location.url,
             )
         widened = FlatFileSet(self.files, self._first_rows)
-        widened._wider = {name: own[0].table for name, own in newest.segments.items()}
+        widened._wider = {name: files[0].table for name, files in newest.table_files.items()}
         return widened
 
     def is_narrower_form_of(self, other: FlatFileSet) -> bool:
         """Whether its rows keep their meaning under the other set's columns."""
         if self.column_map.folders != other.column_map.folders:
             return False
-        return all(
-            _is_narrower(
-                tuple(self.files[suffix][0].column_map.table for suffix in self.suffixes(table)),
-                tuple(other.files[suffix][0].column_map.table for suffix in self.suffixes(table)),
-            )
-            for table in self.tables
-        )
+        return all(_is_narrower(self._splits(table), other._splits(table)) for table in self.tables)
+
+    def _splits(self, table: str) -> tuple[FlatTable, ...]:
+        """The columns that a table has in each of its folders."""
+        return tuple(self.files[suffix][0].column_map.table for suffix in self.suffixes(table))
 
     @property
     def main_file(self) -> FlatFile:
@@ -95,57 +94,68 @@ class FlatFileSet:
         return [suffix for suffix, name in self.column_map.folders.items() if name == table]
 
     @cached_property
-    def segments(self) -> dict[str, list[TableFiles]]:
+    def table_files(self) -> dict[str, list[TableFiles]]:
         """By table, its files in row order."""
-        segments = {}
+        by_table = {}
         for table in self.tables:
             splits = [self.files[suffix] for suffix in self.suffixes(table)]
             if len({len(files) for files in splits}) > 1:
                 raise _mismatched(self.main_file)
-            segments[table] = [
+            by_table[table] = [
                 TableFiles(files, self._wider.get(table)) for files in zip(*splits, strict=True)
             ]
-        return segments
+        return by_table
 
     def _stored_groups(self, table: str) -> list[GroupPlace]:
-        segments = self.segments[table]
-        return [(each, number) for each in segments for number in range(len(each.row_groups))]
+        return [
+            (files, number)
+            for files in self.table_files[table]
+            for number in range(len(files.row_groups))
+        ]
 
     @cached_property
     def row_groups(self) -> RowGroups:
+        """By table, the numbers of the rows that go with each row group of the main table."""
         if not self.column_map.is_format_1:
             return self.column_map.row_groups
-        main = self._numbered(MAIN_TABLE)
-        row_groups = {MAIN_TABLE: tuple(main)}
-        for table in self.tables[1:]:
-            parent_of = {numbers.first: n for n, numbers in enumerate(main)}
-            firsts = sorted(parent_of)
-            aligned = [RowNumbers(0, 0)] * len(main)
-            for place, numbers in zip(
-                self._stored_groups(table), self._numbered(table), strict=True
-            ):
-                parent_row = _least_value(place, self._parent_column(table))
-                at = bisect.bisect_right(firsts, parent_row) - 1
-                if at >= 0 and parent_row < firsts[at] + main[parent_of[firsts[at]]].rows:
-                    aligned[parent_of[firsts[at]]] = numbers
-            row_groups[table] = tuple(aligned)
+        main_groups = self._numbered(MAIN_TABLE)
+        row_groups = {MAIN_TABLE: tuple(main_groups)}
+        for table in self.tables:
+            if table != MAIN_TABLE:
+                row_groups[table] = self._beside_parents(table, main_groups)
         return row_groups
+
+    def _beside_parents(self, table: str, parents: list[RowNumbers]) -> tuple[RowNumbers, ...]:
+        """For each of the main table's row groups, the rows of a format 1 child table."""
+        position_of = {parent.first: position for position, parent in enumerate(parents)}
+        first_rows = sorted(position_of)
+        aligned = [RowNumbers(0, 0)] * len(parents)
+        for place, numbers in zip(self._stored_groups(table), self._numbered(table), strict=True):
+            parent_row = _least_value(place, self._parent_column(table))
+            groups_begun = bisect.bisect_right(first_rows, parent_row)
+            if not groups_begun:
+                continue
+            position = position_of[first_rows[groups_begun - 1]]
+            parent = parents[position]
+            if parent_row < parent.first + parent.rows:
+                aligned[position] = numbers
+        return tuple(aligned)
 
     def _parent_column(self, table: str) -> str:
         """The column of a child table that has the number of each item's parent row."""
-        flat = self.segments[table][0].table
+        flat = self.table_files[table][0].table
         return flat.branch(flat.root.children[0].name).columns["value"].name
 
     def _numbered(self, table: str) -> list[RowNumbers]:
         """The numbers of a format 1 table's row groups, which only their statistics record."""
-        row_column = self.segments[table][0].table.branch().columns.get("row")
+        row_column = self.table_files[table][0].table.branch().columns.get("row")
         next_row = self._first_rows.get(self.suffixes(table)[0], 0)
         numbered = []
-        for segment, number in self._stored_groups(table):
+        for files, number in self._stored_groups(table):
             if row_column:
-                next_row = _least_value((segment, number), row_column.name)
-            numbered.append(RowNumbers(next_row, segment.row_groups[number]))
-            next_row += segment.row_groups[number]
+                next_row = _least_value((files, number), row_column.name)
+            numbered.append(RowNumbers(next_row, files.row_groups[number]))
+            next_row += files.row_groups[number]
         return numbered
 
     @cached_property
@@ -159,7 +169,7 @@ class FlatFileSet:
                 wanted = {self.row_groups[table][n] for n in with_rows}
                 numbered = zip(stored, self._numbered(table), strict=True)
                 stored = [place for place, numbers in numbered if numbers in wanted]
-            stored_rows = [segment.row_groups[number] for segment, number in stored]
+            stored_rows = [files.row_groups[number] for files, number in stored]
             if stored_rows != [self.row_groups[table][n].rows for n in with_rows]:
                 raise _mismatched(self.main_file)
             places[table] = dict(zip(with_rows, stored, strict=True))
@@ -175,15 +185,18 @@ class FlatFileSet:
 def _is_narrower(old_splits: tuple[FlatTable, ...], new_splits: tuple[FlatTable, ...]) -> bool:
     for old, new in zip(old_splits, new_splits, strict=True):
         meanings = {(column.name, column.path, column.role) for column in new.columns}
-        has_columns = all((c.name, c.path, c.role) in meanings for c in old.columns)
+        has_columns = all(
+            (column.name, column.path, column.role) in meanings for column in old.columns
+        )
         if not has_columns or not set(old.fields) <= set(new.fields):
             return False
     return not fields_to_encode_again(joined_table(old_splits), joined_table(new_splits))
 
 
 def _least_value(place: GroupPlace, column: str) -> int:
-    segment, group = place
-    file = next(each for each in segment.files if column in each.footer.schema.leaves)
+    """The least value of an integer column in a row group, by its statistics."""
+    table_files, group = place
+    file = next(file for file in table_files.files if column in file.footer.schema.leaves)
     chunk = file.meta.row_groups[group].chunks[file.footer.schema.leaves[column].start]
     if not chunk.statistics or chunk.statistics.min_value is None:
         raise _mismatched(file)

@@ -20,14 +20,14 @@ from mapflat.parquet.vector import Vector
 
 
 def tables_in(file_set: FlatFileSet) -> dict[str, FlatTable]:
-    return {name: segments[0].table for name, segments in file_set.segments.items()}
+    return {name: files[0].table for name, files in file_set.table_files.items()}
 
 
 def _nested_field(field: Node, tables: dict[str, FlatTable]) -> Node:
-    """The source's column, where `field` only counts the rows of a child table."""
-    if not field.name or field.name not in tables:
+    """The source's column for a field of the main table, which for an exploded one is a count."""
+    if field.name == MAIN_TABLE or field.name not in tables:
         return field
-    _, key, item, *_ = tables[field.name].root.children
+    _row, key, item, *_carried = tables[field.name].root.children
     if key.name == "index":
         return replace(field, kind="list", children=(item,), scalar=types.NULL)
     return replace(field, kind="map", children=(key, item), scalar=types.NULL)
@@ -40,7 +40,10 @@ def nested_fields(tables: dict[str, FlatTable]) -> list[Node]:
 
 
 class RowGroupNester:
-    """Gives each column once. Under `check`, what it rebuilds must have the flat cells' digest."""
+    """Rebuilds the source's columns of one row group. Each may be asked for only once.
+
+    Under `check`, what it rebuilds must have the digest of the flat cells.
+    """
 
     def __init__(
         self, file_set: FlatFileSet, group: int, json: JsonReader, *, check: bool = False
@@ -58,7 +61,8 @@ class RowGroupNester:
         field = self._fields[name]
         nested = _nested_field(field, self._tables)
         values = self._rebuild(MAIN_TABLE, field)
-        if nested is not field:
+        is_exploded = nested is not field
+        if is_exploded:
             offsets = vec.offsets_of(values.data)
             items = tuple(self._rebuild(name, child) for child in nested.children)
             if items[0].length != offsets[-1]:
@@ -70,22 +74,26 @@ class RowGroupNester:
         place = self._file_set.place_of(table, self._group)
         if place is None:
             return vec.nulls(field, 0)
-        segment, number = place
-        rows = segment.row_groups[number]
-        branch = segment.table.branch(field.name)
+        table_files, number = place
+        rows = table_files.row_groups[number]
+        branch = table_files.table.branch(field.name)
         if not self._check:
             if table not in self._rebuilders:
-                self._rebuilders[table] = Rebuilder(rows, segment.cells(number), self._json)
+                self._rebuilders[table] = Rebuilder(rows, table_files.cells(number), self._json)
             return self._rebuilders[table].rebuild(branch)
 
         # The caller may want a few columns only, so no other is decoded.
-        values = Rebuilder(rows, segment.cells(number, {field.name}), self._json).rebuild(branch)
+        values = Rebuilder(rows, table_files.cells(number, {field.name}), self._json).rebuild(
+            branch
+        )
         weights = row_weights(rows)
-        expected = FlatDigest(weights, segment.cells(number, {field.name}), self._json).of(branch)
+        expected = FlatDigest(weights, table_files.cells(number, {field.name}), self._json).of(
+            branch
+        )
         if nested_digest(values, field, weights) != expected:
             raise CheckFailedError(
                 f"{field.name!r} differs from its flat columns once it is nested again",
                 "Nothing was published. Keep the flat files, and report a bug.",
-                segment.files[0].location.url,
+                table_files.files[0].location.url,
             )
         return values

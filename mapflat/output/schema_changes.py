@@ -10,21 +10,22 @@ from mapflat.flatten.naming import Meaning
 from mapflat.ledger.records import SchemaChanges
 
 
-class _Column(NamedTuple):
+class _TypeAndMeaning(NamedTuple):
     type: str
     meaning: Meaning
 
 
 def _meaning(table: FlatTable, column: FlatColumn) -> Meaning:
-    """A key of parsed JSON means the same when its type changes."""
+    """What the column holds, less its JSON type: a parsed key means the same when that changes."""
     above = column.path[:-1]
     ends_in_type = table.branch(*above).node.kind == "union"
-    return (above if ends_in_type else column.path), column.role
+    path = above if ends_in_type else column.path
+    return path, column.role
 
 
-def _by_name(tables: Iterable[FlatTable]) -> dict[tuple[str, str], _Column]:
+def _by_name(tables: Iterable[FlatTable]) -> dict[tuple[str, str], _TypeAndMeaning]:
     return {
-        (table.name, column.name): _Column(str(field), _meaning(table, column))
+        (table.name, column.name): _TypeAndMeaning(str(field), _meaning(table, column))
         for table in tables
         for column, field in zip(table.columns, table.fields, strict=True)
     }
@@ -35,11 +36,22 @@ def schema_changes(
 ) -> SchemaChanges:
     old = _by_name(old_tables)
     new = _by_name(new_tables)
-    in_both = [key for key in new if key in old]
-    retyped = [key for key in in_both if old[key].type != new[key].type]
+    added = []
+    retyped = []
+    redefined = []
+    for (table, name), column in new.items():
+        before = old.get((table, name))
+        if before is None:
+            added.append(name)
+            continue
+        if before.type != column.type:
+            retyped.append(f"{name}: {before.type} to {column.type}")
+        if before.meaning != column.meaning:
+            redefined.append(name)
+    removed = [name for table, name in old if (table, name) not in new]
     return SchemaChanges(
-        added=tuple(key[1] for key in new if key not in old),
-        removed=tuple(key[1] for key in old if key not in new),
-        retyped=tuple(f"{key[1]}: {old[key].type} to {new[key].type}" for key in retyped),
-        redefined=tuple(key[1] for key in in_both if old[key].meaning != new[key].meaning),
+        added=tuple(added),
+        removed=tuple(removed),
+        retyped=tuple(retyped),
+        redefined=tuple(redefined),
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from dataclasses import dataclass
 
-from mapflat.descriptions.columns import Columns, Field
+from mapflat.descriptions.columns import ColumnDescriptions, FieldDescription
 from mapflat.descriptions.common import from_json
 from mapflat.descriptions.rows import column_key
 from mapflat.errors import RefusedError
@@ -25,8 +25,10 @@ class BeforeCasts:
     said: tuple[tuple[Place, str], ...] = ()
 
     @property
-    def meanings(self) -> Columns:
-        return Columns(tuple((place, from_json(text.encode(), Field)) for place, text in self.said))
+    def meanings(self) -> ColumnDescriptions:
+        return ColumnDescriptions(
+            tuple((place, from_json(text.encode(), FieldDescription)) for place, text in self.said)
+        )
 
 
 @dataclass(frozen=True)

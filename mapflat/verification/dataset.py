@@ -21,7 +21,7 @@ from mapflat.ledger.manifest import FileSet, OutputFile
 from mapflat.ledger.records import DatasetState
 from mapflat.ledger.safety import verdicts_of
 from mapflat.outcome import explain
-from mapflat.output.completeness import Census
+from mapflat.output.completeness import CompletenessCheck
 from mapflat.output.flat_dataset import FlatDataset
 from mapflat.output.flat_file_set import FlatFileSet
 from mapflat.pipeline.job import Job
@@ -159,15 +159,17 @@ class _DatasetVerifier:
         """The complete file sets, whatever the state says of them. Any other is a problem."""
         flat = FlatDataset(self._output)
         state = self._assessment.state
-        census = Census(flat, state.switch.version if state.switch else state.current)
+        completeness = CompletenessCheck(
+            flat, state.switch.version if state.switch else state.current
+        )
         incomplete = []
         for file_set in flat.stored_sets():
             if isinstance(file_set, RefusedError):
                 incomplete.append(file_set.cause)
             else:
-                census.add(file_set)
+                completeness.add(file_set)
                 yield file_set
-        missing = census.missing() or incomplete
+        missing = completeness.missing() or incomplete
         if missing:
             self._problems.append(missing[0])
         log_problem = self._assessment.damage.log_problem or flat.log_problem()

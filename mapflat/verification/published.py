@@ -179,7 +179,7 @@ def _sizes(file_set: FlatFileSet, table: str) -> StoredSizes:
 
 def _checked_table(file_set: FlatFileSet, name: str) -> FlatTable:
     """A table with the columns of all its folders, provided that their column maps agree."""
-    table_files = file_set.segments[name][0]
+    table_files = file_set.table_files[name][0]
     table = table_files.table
     by_folder = [file.column_map.table for file in table_files.files]
     if any(other.root != table.root for other in by_folder):
@@ -224,7 +224,7 @@ def _check_set(
         for file in files:
             _check_schema(file, first.files[suffix][0])
             _check_footer(file, folder_of(output, suffix), settings)
-    for siblings in itertools.chain.from_iterable(file_set.segments.values()):
+    for siblings in itertools.chain.from_iterable(file_set.table_files.values()):
         if len({(file.column_map.partition, file.meta.num_rows) for file in siblings.files}) > 1:
             url = siblings.files[-1].location.url
             raise MismatchError(f"{url} and its sibling files have other rows")

@@ -1,6 +1,7 @@
 """Parts whose schemas differ: in a first migration, and as increments."""
 
 import datetime as dt
+import json
 import re
 import uuid
 from decimal import Decimal
@@ -10,6 +11,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from thrift.Thrift import TType
 
 import mapflat
 from tests.support import footers
@@ -233,6 +235,20 @@ def test_int96_is_an_instant_where_arrows_schema_gives_it_a_zone(lake):
     lake.write(pa.table({"a": [[NOON_UTC]], "b": [NOON]}), store_schema=True, **INT96)
     assert lake.migrate().to_pydict() == {"a_0": [NOON_UTC], "b": [NOON]}
     verified(lake)
+
+
+@pytest.mark.parametrize("name_key", ["field_name", "name"])
+def test_int96_is_an_instant_where_only_the_pandas_key_gives_it_a_zone(lake, name_key):
+    """As fastparquet writes it. Its old releases have no `field_name`."""
+    entry = {name_key: "a", "pandas_type": "datetimetz", "metadata": {"timezone": "UTC"}}
+    file = lake.write_file("d/part-0.parquet", pa.table({"a": [NOON_UTC], "b": [NOON]}), **INT96)
+    with footers.edited(file) as footer:
+        pair = {
+            1: [TType.STRING, b"pandas"],
+            2: [TType.STRING, json.dumps({"columns": [entry]}).encode()],
+        }
+        footer[5] = [TType.LIST, (TType.STRUCT, [pair])]
+    assert lake.migrate().to_pydict() == {"a": [NOON_UTC], "b": [NOON]}
 
 
 def int96_by(lake, number, writer):

@@ -130,10 +130,10 @@ def _with_finer_digits(
     """The timestamp columns that have a digit below the millisecond in any row."""
     position = flat.suffixes(table.name).index(suffix)
     too_fine: set[FlatColumn] = set()
-    for segment in flat.segments(table.name):
-        for group in range(len(segment.row_groups)):
+    for files in flat.table_files(table.name):
+        for group in range(len(files.row_groups)):
             for column in set(columns) - too_fine:
-                leaf = read_column(segment.files[position], group, column.name)
+                leaf = read_column(files.files[position], group, column.name)
                 ticks = leaf.data if leaf.valid is None else leaf.data[leaf.valid]
                 per_millisecond = types.TICKS_PER_SECOND[table.field(column).scalar.unit] // 1000
                 if (ticks % per_millisecond).any():

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from mapflat.config import Settings
+from mapflat.descriptions.int96 import Int96Zones
 from mapflat.errors import MapflatError
 from mapflat.execution.runner import Runner
 from mapflat.outcome import explain
 from mapflat.parquet.footer import FileSchema, Footer, FooterReader, read_tail
 from mapflat.parquet.footer_checks import checked_outline
-from mapflat.parquet.int96 import Int96Zones
 from mapflat.parquet.schema import Node, Place
 from mapflat.pipeline.discover.stage import source_schema
 from mapflat.pipeline.job import Job

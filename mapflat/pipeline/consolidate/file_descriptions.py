@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from mapflat.descriptions.rows import Description, Rows, Share, combine, without_parts
+from mapflat.descriptions.rows import Description, RowDescription, RowOrigin, combine, without_parts
 from mapflat.ledger.manifest import MAIN_FOLDER, FileSet, PartRecord
 from mapflat.output.flat_file import FlatFile
 from mapflat.pipeline.consolidate.file_plan import FilePlan
@@ -20,7 +20,7 @@ from mapflat.storage import Entry, Location
 
 def describe_files(
     plans: Sequence[FilePlan], discovered: Discovered, output: Location
-) -> dict[str, Rows]:
+) -> dict[str, RowDescription]:
     """What the footer keys of each new file are to say of its rows, by the file's path."""
     origins = _RowOrigins(plans, discovered, output)
     meanings = discovered.source.meanings
@@ -46,18 +46,18 @@ class _RowOrigins:
         }
         self._old = list(output.concurrently(lambda old: _described(output, old), self._old_sets))
 
-    def of(self, plan: FilePlan) -> Iterator[Share]:
+    def of(self, plan: FilePlan) -> Iterator[RowOrigin]:
         for number, same_origin in itertools.groupby(_parts_of(plan), self._set_number):
             parts = list(same_origin)
             if number is None:
-                yield from (Share((p.path,), self._parts[p.path].description) for p in parts)
+                yield from (RowOrigin((p.path,), self._parts[p.path].description) for p in parts)
                 continue
             old_set = self._old_sets[number]
             # Format 1 may have no record of the parts, so that the file stands for them.
             names = tuple(part.path or old_set.files[0].path for part in parts)
             others = {part.path for part in old_set.parts} - set(names)
             old = self._old[number]
-            yield Share(names, replace(old, rows=without_parts(old.rows, others)))
+            yield RowOrigin(names, replace(old, rows=without_parts(old.rows, others)))
 
     def _set_number(self, part: PartRecord) -> int | None:
         """The number of the published set that has the part's rows, unless the part is read."""

@@ -36,7 +36,7 @@ class PublishedChunks:
         return self._opened[1]
 
     def table_of(self, rows: PublishedRows) -> FlatTable:
-        return self._files(rows).segments[self._table][0].table
+        return self._files(rows).table_files[self._table][0].table
 
     def read(
         self, rows: PublishedRows, wanted: Collection[ColumnKey]

@@ -10,9 +10,9 @@ import msgspec
 from msgspec.structs import replace
 
 from mapflat.config.settings import ColumnRule, Compression, Settings, size_in_bytes
-from mapflat.descriptions.columns import Columns
+from mapflat.descriptions.columns import ColumnDescriptions
 from mapflat.descriptions.output import FileKeys
-from mapflat.descriptions.rows import Rows
+from mapflat.descriptions.rows import RowDescription
 from mapflat.destinations.destination import Destination
 from mapflat.flatten.naming import Naming
 from mapflat.ledger.manifest import MAIN_FOLDER, FileSet, OutputFile, PartRecord, RowRange
@@ -62,8 +62,8 @@ class _FileTask:
     incoming: Location
     plan: WritePlan
     column_map: ColumnMap  # less what differs from file to file
-    meanings: Columns
-    rows: list[Rows]  # what is said of the rows of each of the plan's files
+    meanings: ColumnDescriptions
+    rows: list[RowDescription]  # what is said of the rows of each of the plan's files
     stamp: dict[bytes, bytes]
     compression: Compression
     durable: bool

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from mapflat.config import Settings
 from mapflat.descriptions import columns, pandas
-from mapflat.descriptions.columns import Columns, Statement
+from mapflat.descriptions.columns import ColumnDescriptions, Statement
 from mapflat.descriptions.common import as_text
 from mapflat.descriptions.rows import Description
 from mapflat.descriptions.source import PartFooter, describe_part
@@ -107,7 +107,7 @@ def describe_columns(
     settings: Settings,
     dataset: str,
     published: Sequence[Statement] = (),
-) -> Columns:
+) -> ColumnDescriptions:
     """What the columns of the unified schema `root` mean in all the parts and published files."""
     # A part without rows has no values that could mean something else.
     with_rows = {name: part for name, part in parts.items() if part.has_rows}

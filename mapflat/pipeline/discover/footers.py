@@ -11,13 +11,13 @@ from dataclasses import dataclass, field
 from msgspec import Struct
 from msgspec.structs import replace
 
+from mapflat.descriptions.int96 import Int96Zones
 from mapflat.descriptions.pandas import RangeColumn
 from mapflat.descriptions.source import PartFooter
 from mapflat.errors import MapflatError, NotReadyError, RefusedError
 from mapflat.parquet import wire
 from mapflat.parquet.footer import FileSchema, Footer, FooterReader, read_tail
 from mapflat.parquet.footer_checks import checked_outline
-from mapflat.parquet.int96 import Int96Zones
 from mapflat.parquet.julian import Calendar, calendar_of
 from mapflat.parquet.schema import Node, Place
 from mapflat.pipeline.discover.descriptions import PartDescriber, PartDescription

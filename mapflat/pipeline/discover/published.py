@@ -12,7 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from mapflat.config import Settings
-from mapflat.descriptions.columns import Columns
+from mapflat.descriptions.columns import ColumnDescriptions
 from mapflat.flatten.columns import Branch, FlatTable
 from mapflat.flatten.growth import columns_that_stay
 from mapflat.flatten.keyed import can_be_keyed, is_keyed_by_default
@@ -49,7 +49,7 @@ class PublishedSchema:
     folders: dict[str, FlatTable]  # by suffix
     # The source's columns, less the partition keys that were folded into columns.
     root: Node
-    meanings: Columns
+    meanings: ColumnDescriptions
     # The source columns whose rules are as they were, names aside, so that their flat columns stay.
     unchanged: frozenset[str]
     named_as_before: frozenset[str]  # those among them whose flat columns keep their names too

@@ -15,7 +15,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from mapflat.config.settings import Settings, matches
-from mapflat.descriptions.columns import Columns, Statement
+from mapflat.descriptions.columns import ColumnDescriptions, Statement
 from mapflat.flatten.needs import Needs
 from mapflat.ledger.assessment import Assessment
 from mapflat.parquet.schema import Node, dotted
@@ -52,7 +52,7 @@ class SourceSchema(Struct, frozen=True):
     decoded_sizes: dict[str, int]  # the decoded size of each top-level column, over all `parts`
     # What the footer keys say: of each part that is read, by path, and of the columns of `root`.
     descriptions: dict[str, PartDescription]
-    meanings: Columns
+    meanings: ColumnDescriptions
     needs: Needs
     # Rules that match no column, each with the column that it nearly does.
     near_misses: dict[str, str]
