@@ -1,8 +1,16 @@
 """The digest of `digest.py`, summed from flat columns and the column map alone.
 
-Each cell adds its content, times the weight of its row and those of the steps on its path. The
-rows in which a path has no value add a constant, which depends on whether it is absent, null or
-empty there. Siblings of one type are summed together, to save calls.
+A weight is a fixed pseudo-random multiplier. Each row has one, and so has each step of a path: a
+field, key or index. The nested digest of a map `m` that is `{a: 5}` in row r has the term
+
+    weight(r) * (SOME + weight("a") * (SOME + hash(5)))
+
+where SOME stands for "not null". Multiplied out, the cell `m_a` adds `weight(r) * weight("a") *
+(SOME + hash(5))`, and `m` itself adds `weight(r) * SOME`. That needs no nesting.
+
+A path that has no value in a row is *blank* there: it adds 0 if it is absent, NULL if it is null,
+and SOME if it is empty. Companions flag some blank rows, and `Branch.blank` says what the others
+are. It reads columns through the functions that it is given, and writes nothing.
 """
 
 from __future__ import annotations
@@ -40,11 +48,12 @@ _JSON_AT_ONCE = 1 << 20
 
 
 class SparseReader(Protocol):
-    """Gives the columns in `names` by their values alone, which `Read` then need not give."""
+    """Reads the non-null cells of the mostly null columns in `names`, in place of `Read`."""
 
     names: frozenset[str]
 
-    def read(self, columns: Sequence[FlatColumn]) -> Iterator[tuple[list[int], SparseCells]]: ...
+    def read(self, columns: Sequence[FlatColumn]) -> Iterator[tuple[list[int], SparseCells]]:
+        """A few of the columns at a time: their indexes in `columns`, and their cells."""
 
 
 class _Siblings(NamedTuple):
@@ -63,12 +72,12 @@ class _CellSum(NamedTuple):
 
 
 class _Sum(NamedTuple):
-    """A part of the digest, as `fixed + per_parent * P`.
+    """A part of the digest, as `constant + per_parent * P`.
 
     P, the weight of the rows where the parent is not null, is known only after all siblings.
     """
 
-    fixed: int
+    constant: int
     per_parent: int
     filled: Mask | None  # the rows that have a value; None for all
 
@@ -96,42 +105,42 @@ class FlatDigest:
         return self._of_top_level(_Siblings([branch], [1])) % MODULUS
 
     def of_all(self, branches: list[Branch]) -> int:
-        """What `combined` makes of their digests."""
+        """The digest of all these columns together, as `digest.combined` gives it."""
         row = Branch((), Node("", "struct"), children=branches)
         return sum(map(self._of_top_level, self._children(row, ROW_DEPTH))) % MODULUS
 
     def _of_top_level(self, siblings: _Siblings) -> int:
         total = self._sum(siblings, 0)
-        return total.fixed + total.per_parent * self._weight_of_all_rows
+        return total.constant + total.per_parent * self._weight_of_all_rows
 
     def _sum(self, siblings: _Siblings, depth: int) -> _Sum:
         first = siblings.branches[0]
-        if not first.whole:
+        if not first.whole:  # no one column holds its values
             return self._sum_of_container(siblings, depth)
         columns = [branch.whole for branch in siblings.branches if branch.whole]
         if first.whole.role == "json":
             cells = self._sum_of_json(columns, siblings.weights, first.node, depth)
         else:
             cells = self._sum_of_values(columns, siblings.weights, first.node, depth)
-        return self._with_blanks(siblings, cells, per_row=SOME)
+        return self._with_blanks(siblings, cells, per_non_null_row=SOME)
 
     def _sum_of_container(self, siblings: _Siblings, depth: int) -> _Sum:
         """Of one struct, list, map or union that was taken apart."""
         (branch,) = siblings.branches
         (step_weight,) = siblings.weights
         content = 0
-        per_row = SOME
+        per_non_null_row = SOME
         filled: Mask | None = np.zeros(self._rows, np.bool_)
         for children in self._children(branch, depth):
             if "integer" in children.branches[0].columns:
                 below = self._sum_of_mixed_numbers(children.branches[0], depth)
             else:
                 below = self._sum(children, depth + 1)
-            content += below.fixed
-            per_row += below.per_parent
+            content += below.constant
+            per_non_null_row += below.per_parent
             filled = _either(filled, below.filled)
         for column in filter(None, map(branch.columns.get, ENTRY_ROLES)):
-            # The other items of a list follow those that have columns.
+            # JSON of the items without columns. Those of a list follow the ones that have columns.
             entries = self._sum_of_json([column], [1], branch.node, depth, len(branch.children))
             content += entries.content
             filled = _either(filled, entries.filled)
@@ -139,17 +148,23 @@ class FlatDigest:
         if filled is not None:
             weight = int(np.dot(self._row_weights, filled))
         cells = _CellSum(step_weight * content, step_weight * weight, filled)
-        return self._with_blanks(siblings, cells, per_row)
+        return self._with_blanks(siblings, cells, per_non_null_row)
 
-    def _with_blanks(self, siblings: _Siblings, cells: _CellSum, per_row: int) -> _Sum:
-        """Add the rows without a value. Each row that is not null adds `per_row`."""
+    def _with_blanks(self, siblings: _Siblings, cells: _CellSum, per_non_null_row: int) -> _Sum:
+        """Add the rows without a value. Each row that is not null adds `per_non_null_row`."""
         null_weight = self._marked_weight(siblings, "null")
         empty_weight = self._marked_weight(siblings, "empty")
-        fixed = cells.content + per_row * (cells.weight + empty_weight) + NULL * null_weight
+        constant = (
+            cells.content + per_non_null_row * (cells.weight + empty_weight) + NULL * null_weight
+        )
         # The parent's other rows are blank in the way that the column map says.
-        per_blank = {"absent": 0, "null": NULL, "empty": per_row}[siblings.branches[0].blank]
-        fixed -= per_blank * (cells.weight + null_weight + empty_weight)
-        return _Sum(fixed % MODULUS, per_blank * sum(siblings.weights) % MODULUS, cells.filled)
+        per_unflagged_row = {"absent": 0, "null": NULL, "empty": per_non_null_row}[
+            siblings.branches[0].blank
+        ]
+        constant -= per_unflagged_row * (cells.weight + null_weight + empty_weight)
+        return _Sum(
+            constant % MODULUS, per_unflagged_row * sum(siblings.weights) % MODULUS, cells.filled
+        )
 
     def _marked_weight(self, siblings: _Siblings, role: Role) -> int:
         """The weight of the cells in which the siblings' companions of one kind are true."""
@@ -185,7 +200,7 @@ class FlatDigest:
         filled = None
         if valid is not None:
             filled = np.logical_or.reduce(valid.reshape(len(by_column), -1))
-            # A string under a null may have any code, and many nulls are quicker left out.
+            # Null cells hold arbitrary dictionary codes, and many nulls are quicker left out.
             if cells.pool is not None or 2 * np.count_nonzero(valid) <= len(valid):
                 positions = valid.nonzero()[0]
                 hashes = content_hashes(cells.with_data(cells.data.take(positions)), node, depth)
@@ -227,7 +242,10 @@ class FlatDigest:
         return _CellSum(content, weight, filled)
 
     def _sum_of_mixed_numbers(self, floats: Branch, depth: int) -> _Sum:
-        """A union's floats and the integers among them, each under the weight of its own choice."""
+        """Of a parsed JSON key whose integers share the column of its floats.
+
+        Parsed JSON is a union with a choice for each JSON type, and each choice has a weight.
+        """
         values = self._read(floats.columns["value"])
         marks = self._read(floats.columns["integer"])
         filled = np.ones(self._rows, np.bool_) if values.valid is None else values.valid
@@ -250,9 +268,16 @@ class FlatDigest:
         return self._sparse is not None and column.name in self._sparse.names
 
     def _values(
-        self, columns: list[FlatColumn], step_weights: list[int], node: Node, filled: Mask | None
+        self,
+        columns: list[FlatColumn],
+        step_weights: list[int],
+        node: Node,
+        rows_to_mark: Mask | None,
     ) -> Iterator[tuple[Vector, Array]]:
-        """The columns' values, less the nulls, and their weights. Marks their rows in `filled`."""
+        """The columns' values, less the nulls, and their weights.
+
+        Sets their rows in `rows_to_mark`, if that is given.
+        """
         sparse_columns: list[FlatColumn] = []
         sparse_weights: list[int] = []
         for column, step_weight in zip(columns, step_weights, strict=True):
@@ -262,17 +287,17 @@ class FlatDigest:
                 continue
             rows, values = vec.without_nulls(self._read(column), node)
             chosen = slice(None) if rows is None else rows
-            if filled is not None:
-                filled[chosen] = True
+            if rows_to_mark is not None:
+                rows_to_mark[chosen] = True
             yield values, self._row_weights[chosen] * U64(step_weight)
         if not self._sparse or not sparse_columns:
             return
         by_column = np.array(sparse_weights, U64)
-        for positions, cells in self._sparse.read(sparse_columns):
-            if filled is not None:
-                filled[cells.rows] = True
+        for indexes, cells in self._sparse.read(sparse_columns):
+            if rows_to_mark is not None:
+                rows_to_mark[cells.rows] = True
             weights = self._row_weights.take(cells.rows)
-            weights *= np.repeat(by_column[positions], cells.counts)
+            weights *= np.repeat(by_column[indexes], cells.counts)
             yield cells.values, weights
 
     def _children(self, branch: Branch, depth: int) -> Iterator[_Siblings]:
@@ -288,11 +313,11 @@ class FlatDigest:
             else:
                 dense.append((child, step_weight))
         yield from sparse.values()
-        # These are read in the order of the file, and only so many as stay in the cache.
-        fitting = max(self._tuning.cells_digested_at_once // self._rows, 1)
+        # These are read in the order of the file, and only so many as stay in the CPU's cache.
+        columns_per_batch = max(self._tuning.cells_digested_at_once // self._rows, 1)
         for _, group in itertools.groupby(dense, lambda pair: self._likeness(pair[0])):
             pairs = list(group)
-            step = len(pairs) if "json" in pairs[0][0].columns else fitting
+            step = len(pairs) if "json" in pairs[0][0].columns else columns_per_batch
             for start in range(0, len(pairs), step):
                 batch = pairs[start : start + step]
                 yield _Siblings([child for child, _ in batch], [weight for _, weight in batch])
@@ -302,7 +327,9 @@ class FlatDigest:
         if "json" in branch.columns:
             return branch.node, branch.blank
         column = branch.columns.get("value")
-        if not column or column.stored or "integer" in branch.columns:
+        if not column or "integer" in branch.columns:
+            return id(branch)
+        if column.stored:  # it has another type in the file, for a target's sake
             return id(branch)
         is_long = self._rows >= self._tuning.short_column_rows
         if is_long and branch.node.scalar.physical == Physical.BYTE_ARRAY:

@@ -1,6 +1,11 @@
 """The order of rows in the files that a run writes: published rows in place, new ones last.
 
-It reads only the footers of published files of format 1, whose row groups the ledger lacks.
+Every row has a number, which the column `_row` stores where a dataset has child tables or is split.
+Users join on it, so a published row keeps its number. discover/work.py explains which file sets
+are touched, and which parts are superseded.
+
+It writes nothing. It reads only the footers of files in mapflat's first storage format, "format 1",
+whose row groups the ledger lacks.
 """
 
 from __future__ import annotations
@@ -30,7 +35,7 @@ _NO_PARTITION = ""
 
 @dataclass
 class _PartsToRead:
-    """Parts that follow one another. Without `first_row`, their rows get numbers that are free."""
+    """Parts that follow one another. Without `first_row`, they get the next unused row numbers."""
 
     parts: list[Part]
     first_row: int | None
@@ -59,7 +64,7 @@ class _RowsThatStay:
 class PlannedOutput:
     """Rows that go to one file set, or to several if they are too many."""
 
-    partition: str
+    partition: str  # its Hive folder
     replaces: FileSet | None  # the published set whose place it takes
     ranges: list[RowRange] = field(default_factory=list)
     contents: list[_PartsToRead | _RowsThatStay] = field(default_factory=list)
@@ -89,34 +94,35 @@ class Arrangement:
         work = discovered.work
         self._job = job
         self._work = work
-        self._is_numbered = bool(discovered.published and discovered.published.is_numbered)
+        self._stores_row_numbers = bool(discovered.published and discovered.published.is_numbered)
         self._parts = {part.path: part for part in discovered.source.parts}
         # The records of the parts to read that are in no output yet, by path.
         self._unplaced = {part.path: record for part, record in work.to_read.items()}
         # Where further rows of each partition go, be that a Hive folder or a partition of a table.
-        self._open_outputs: dict[str, PlannedOutput] = {}
+        self._last_outputs: dict[str, PlannedOutput] = {}
         self.outputs: list[PlannedOutput] = []
         self.bands: list[Band] = []
         self.untouched = list(work.untouched)
-        self.next_row: dict[str, int] = {}  # the first free row number, by table
+        self.next_row: dict[str, int] = {}  # the first unused row number, by flat table
 
-        keeps_row_numbers = self._is_numbered and bool(work.change.kept)
+        keeps_row_numbers = self._stores_row_numbers and bool(work.change.kept)
         if work.staying_parts or keeps_row_numbers:
             assert work.version
             self.next_row = dict(work.version.next_row)
             self._add_touched_sets()
         for record in list(self._unplaced.values()):
-            self._place_part(record.path, self._open_output_for(record))
+            self._place_part(record.path, self._output_for(record))
         self._add_bands(first_output=0)
 
     def include_untouched(self) -> list[Band]:
-        """Write every other set again too, as a grown schema calls for. Returns the new bands."""
+        """Write the untouched sets again too, as a grown schema calls for. Returns the new bands."""
         first_output = len(self.outputs)
         self._add_sets(self.untouched)
         self.untouched = []
         return self._add_bands(first_output)
 
     def _partition_of(self, part: PartRecord | SourcePart) -> str:
+        """The part's Hive folder, or else its partition in a Delta or Iceberg source."""
         if self._job.settings.fold_partitions:
             return _NO_PARTITION
         return part.partition or part.table_partition
@@ -126,18 +132,18 @@ class Arrangement:
             return file_set.partition
         return next(file_set.parts).table_partition
 
-    def _open_output(self, partition: str, output: PlannedOutput) -> PlannedOutput:
+    def _start_output(self, partition: str, output: PlannedOutput) -> PlannedOutput:
         self.outputs.append(output)
-        self._open_outputs[partition] = output
+        self._last_outputs[partition] = output
         return output
 
-    def _open_output_for(self, part: PartRecord) -> PlannedOutput:
+    def _output_for(self, part: PartRecord) -> PlannedOutput:
         """The output that takes further rows of a part's partition."""
         partition = self._partition_of(part)
-        if partition in self._open_outputs:
-            return self._open_outputs[partition]
+        if partition in self._last_outputs:
+            return self._last_outputs[partition]
         folder = _NO_PARTITION if part.table_partition else partition
-        return self._open_output(partition, PlannedOutput(folder, replaces=None))
+        return self._start_output(partition, PlannedOutput(folder, replaces=None))
 
     def _add_touched_sets(self) -> None:
         """Add the sets that change, and the last set of each partition that gets more rows."""
@@ -145,7 +151,8 @@ class Arrangement:
         assert version
         last_sets = {self._partition_of_set(file_set): file_set for file_set in version.file_sets}
         extended = set()
-        if not version.placement.is_table:  # there, new rows rewrite no file
+        # In Delta and Iceberg, new rows go to new files. In plain folders they extend the last one.
+        if not version.placement.is_table:
             for partition in set(map(self._partition_of, self._work.change.added)):
                 if partition in last_sets and _has_one_main_file(last_sets[partition]):
                     extended.add(last_sets[partition].key)
@@ -154,14 +161,13 @@ class Arrangement:
         self._add_sets(self._work.touched + extended_sets)
 
         # New rows come last, so they may not join a set in the middle of their partition.
-        for partition, output in list(self._open_outputs.items()):
+        for partition, output in list(self._last_outputs.items()):
             if output.replaces and output.replaces.key != last_sets[partition].key:
-                del self._open_outputs[partition]
+                del self._last_outputs[partition]
 
     def _add_sets(self, file_sets: list[FileSet]) -> None:
-        folder = self._job.output
-        assert folder
-        all_row_groups = folder.concurrently(self._row_groups_of, file_sets)
+        assert self._job.output
+        all_row_groups = self._job.output.concurrently(self._row_groups_of, file_sets)
         for file_set, row_groups in zip(file_sets, all_row_groups, strict=True):
             self._add_set(file_set, row_groups)
 
@@ -178,40 +184,42 @@ class Arrangement:
         successor = None  # under new rules, rows may belong in other partitions
         if not work.encodes_all:
             successor = PlannedOutput(file_set.partition, replaces=file_set)
-            self._open_output(self._partition_of_set(file_set), successor)
+            self._start_output(self._partition_of_set(file_set), successor)
         start = 0
         for row_range in file_set.ranges:
             end = start + row_range.rows
+            # The parts of one range are superseded together or not at all.
             if file_set.key in work.damaged or row_range.parts[0].id in work.superseded:
                 self._place_originals(row_range, successor, _row_number_at(row_groups, start))
             else:
-                output = successor or self._open_output_for_range(row_range, file_set)
+                output = successor or self._output_for_range(row_range, file_set)
                 output.add_published(row_range, _RowsThatStay(file_set, row_groups, start, end))
             start = end
 
-    def _open_output_for_range(self, row_range: RowRange, file_set: FileSet) -> PlannedOutput:
+    def _output_for_range(self, row_range: RowRange, file_set: FileSet) -> PlannedOutput:
         partitions = {self._partition_of(part) for part in row_range.parts}
         if len(partitions) > 1:
             raise RefusedError(
                 f"{file_set.files[0].path} has rows of several partitions whose originals have "
-                "gone, and format 1 did not record where one ends",
+                "gone, and the release that wrote it did not record where one ends",
                 "Leave fold_partitions on, or restore the originals.",
             )
-        return self._open_output_for(row_range.parts[0])
+        return self._output_for(row_range.parts[0])
 
     def _place_originals(
         self, row_range: RowRange, successor: PlannedOutput | None, first_row: int
     ) -> None:
         """Put the parts that are read in place of a published range where that range was."""
-        is_one_whole_part = len(row_range.parts) == 1 and not row_range.offset
+        starts_at_first_row_of_part = row_range.offset == 0
+        is_one_whole_part = len(row_range.parts) == 1 and starts_at_first_row_of_part
         for old in row_range.parts:
             if old.path not in self._unplaced:
                 continue
             is_same_part = self._unplaced[old.path].id == old.id
             if not is_same_part and old.id not in self._work.change.rewritten:
                 continue  # a new part has taken the name of one that had gone
-            output = successor or self._open_output_for(old)
-            keeps_numbers = is_same_part and is_one_whole_part and self._is_numbered
+            output = successor or self._output_for(old)
+            keeps_numbers = is_same_part and is_one_whole_part and self._stores_row_numbers
             self._place_part(old.path, output, first_row if keeps_numbers else None)
 
     def _place_part(self, path: str, output: PlannedOutput, first_row: int | None = None) -> None:
@@ -243,19 +251,22 @@ class Arrangement:
 
 
 def _has_one_main_file(file_set: FileSet) -> bool:
+    """False for a set of format 1 that spans several files, and so is large already."""
     return sum(file.suffix == MAIN_FOLDER for file in file_set.files) == 1
 
 
 def _row_number_at(row_groups: RowGroups, position: int) -> int:
     """The number of the row at a position in a published set."""
-    for numbers in row_groups[MAIN_TABLE]:
-        if position < numbers.rows:
-            return numbers.first + position
-        position -= numbers.rows
+    for row_numbers in row_groups[MAIN_TABLE]:
+        if position < row_numbers.rows:
+            return row_numbers.first + position
+        position -= row_numbers.rows
     return 0  # an empty part at the end has no row to number
 
 
-def _published_bands(staying: _RowsThatStay, output: int, *, may_copy: bool) -> Iterator[Band]:
+def _published_bands(
+    staying: _RowsThatStay, output_number: int, *, may_copy: bool
+) -> Iterator[Band]:
     """A band for each published row group that has some of these rows."""
     file_set = staying.file_set
     folder_sizes: Counter[str] = Counter()
@@ -264,9 +275,9 @@ def _published_bands(staying: _RowsThatStay, output: int, *, may_copy: bool) -> 
     bytes_per_row = max(folder_sizes.values()) / max(file_set.rows, 1)
 
     group_end = 0
-    for group, numbers in enumerate(staying.row_groups[MAIN_TABLE]):
+    for group, row_numbers in enumerate(staying.row_groups[MAIN_TABLE]):
         group_start = group_end
-        group_end += numbers.rows
+        group_end += row_numbers.rows
         start = max(staying.start, group_start)
         rows = min(staying.end, group_end) - start
         if rows <= 0:
@@ -278,6 +289,11 @@ def _published_bands(staying: _RowsThatStay, output: int, *, may_copy: bool) -> 
             start=skipped,
             numbers={table: groups[group] for table, groups in staying.row_groups.items()},
             size=round(rows * bytes_per_row),
-            is_copied=may_copy and rows == numbers.rows,
+            is_copied=may_copy and rows == row_numbers.rows,
         )
-        yield Band(numbers.first + skipped, (), (OutputRowGroup(output, rows),), published)
+        yield Band(
+            first_row=row_numbers.first + skipped,
+            source_groups=(),
+            output_groups=(OutputRowGroup(output_number, rows),),
+            published=published,
+        )
