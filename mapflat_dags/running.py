@@ -83,7 +83,7 @@ def migrating(
     assessment = workspace.assess(dataset, read_files=False)
     small: list[Dataset] = []
     large: list[Dataset] = []
-    if force or assessment.why_due:
+    if force or assessment.reason_to_run:
         datasets = small if is_small_migration(assessment) else large
         datasets.append(dataset)
     report = ProgressLog(context.log.info)

@@ -250,8 +250,8 @@ class Assessment:
         )
 
     @cached_property
-    def why_due(self) -> str:
-        """Why a run would publish a new version, or be refused; "" if there is nothing to do."""
+    def reason_to_run(self) -> str | None:
+        """Why a run would publish a new version, or be refused. None if there is nothing to do."""
         if self.dataset.problem:
             return str(self.dataset.problem)
         if self.state.switch:
@@ -259,7 +259,7 @@ class Assessment:
         if not self.version:
             return "not yet migrated"
         if self.is_held:
-            return self.damage.problem or ""
+            return self.damage.problem
         if self.problem:
             return str(self.problem)
         if self.change.changes_rows:
@@ -274,11 +274,11 @@ class Assessment:
         has_older_columns = bool(schemas - {self.version.schema})
         if has_older_columns and not self.placement.is_table:  # a table's log fills them in
             return "a restored file lacks the newer columns"
-        return ""
+        return None
 
     @cached_property
     def output_status(self) -> OutputStatus:
-        if not self.why_due:
+        if not self.reason_to_run:
             return OutputStatus("current", "rolled back" if self.is_held else "")
         # A file that was only touched looks altered, so no loss is claimed without reading it.
         can_tell_loss = self.read_files and not self.dataset.problem and not self.state.switch
@@ -287,8 +287,8 @@ class Assessment:
         if self.same_failure:
             return OutputStatus("failed", self.same_failure.message)
         if self.state.newest_version:
-            return OutputStatus("stale", self.why_due)
-        return OutputStatus("new", self.why_due)
+            return OutputStatus("stale", self.reason_to_run)
+        return OutputStatus("new", self.reason_to_run)
 
     @property
     def same_failure(self) -> Failure | None:

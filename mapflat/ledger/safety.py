@@ -117,7 +117,7 @@ def _obstacle_for_all(assessment: Assessment) -> str | None:
     if table := assessment.dataset.table:
         if assessment.is_held:
             return "a rollback withdrew its snapshot"
-        return assessment.why_due or table.record.why_it_stays or None
+        return assessment.reason_to_run or table.record.why_it_stays or None
     if assessment.settings.source_changes == "mirror":
         return 'under source_changes = "mirror", the rows of a deleted part leave the output'
     return None

@@ -173,7 +173,7 @@ def _triage(workspace: Workspace, datasets: Sequence[Dataset], *, force: bool) -
 def needs_no_run(assessment: Assessment) -> bool:
     """Whether a run would publish nothing, record nothing and prune nothing."""
     state = assessment.state
-    if state.failure or assessment.why_due or not state.current:
+    if state.failure or assessment.reason_to_run or not state.current:
         return False
     is_on_record = assessment.gone == state.gone and bool(state.held) == assessment.is_held
     has_moved = state.current.source_url != assessment.dataset.location.url
@@ -241,7 +241,7 @@ class _MigrateRun:
             self.workspace, dataset, runner, run_id=self.id, force=self.force, flush=flush
         ) as migration:
             version = migration.state.current
-            if version and version.run_id == self.id and not migration.assessment.why_due:
+            if version and version.run_id == self.id and not migration.assessment.reason_to_run:
                 # A worker published it, and died before it had reported its whole batch.
                 return Outcome.of_published(migration.state, migration.loss)
             return migration.run()

@@ -51,7 +51,7 @@ class WatchedDataset:
     @property
     def is_small(self) -> bool:
         """Whether its run is one worker's task."""
-        return not self.assessment.why_due or is_small_migration(self.assessment)
+        return not self.assessment.reason_to_run or is_small_migration(self.assessment)
 
     @cached_property
     def change(self) -> str:
@@ -117,7 +117,7 @@ def _look_at_readable(workspace: Workspace, dataset: Dataset) -> WatchedDataset:
         return WatchedDataset.of(by_listing)
     # By the listings alone, so that a run records the new stamps of files that were touched.
     needs_run = not needs_no_run(by_listing) and _has_work(by_listing)
-    if not by_listing.why_due:
+    if not by_listing.reason_to_run:
         return WatchedDataset.of(by_listing, needs_run=needs_run)
     if _bytes_in_doubt(by_listing) > workspace.config.tuning.most_read_by_sensor:
         return WatchedDataset(by_listing, _status_in_doubt(by_listing), needs_run)

@@ -111,7 +111,7 @@ class Migration:
     @property
     def up_to_date(self) -> bool:
         """Whether what is published needs no new version."""
-        return not self.assessment.force and not self.assessment.why_due
+        return not self.assessment.force and not self.assessment.reason_to_run
 
     def run(self) -> Outcome:
         """Run whatever stages are needed. An error is recorded and becomes the outcome."""

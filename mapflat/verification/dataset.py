@@ -237,7 +237,7 @@ class _DatasetVerifier:
             parts = counted(len(lacking), "part")
             self._problems.append(f"the output lacks {parts} of the source, such as {lacking[0]}")
         elif assessment.version and not assessment.known_change and not assessment.is_other_source:
-            self._problems.append(assessment.why_due.partition(". With source_changes")[0])
+            self._problems.append(str(assessment.problem).partition(". With source_changes")[0])
         if assessment.replaced_schema:
             self._problems.append("the table has another schema than the one that was migrated")
 

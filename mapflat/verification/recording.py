@@ -41,7 +41,7 @@ def record_verdicts(
         return verdict  # nothing was looked at
     try:
         # The listings explain no difference, so a file may have decayed where it lies.
-        if not verdict.ok and not assessment.why_due:
+        if not verdict.ok and not assessment.reason_to_run:
             check_and_note_altered(assessment, assessment.version.files, runner)
         obstacle = _record(assessment, runner, run_id, verdict, part_passed)
     except OSError as error:
