@@ -54,6 +54,8 @@ class Scanner:
         self._source = source
         self._config = config
         self._decisions = PriorDecisions(source.name, config, is_published)
+        # By path. Each answer costs five requests, and is the same for all datasets in a folder.
+        self._has_log: dict[str, bool] = {}
 
     def scan(self, after: str = "") -> Iterator[Dataset | Skipped]:
         """Every dataset in natural order of name; with `after`, those that follow that name."""
@@ -133,8 +135,13 @@ class Scanner:
     def _lies_in_table_with_log(self, path: str) -> bool:
         """Whether a folder between SOURCE and `path` has a log, so that a scan would stop there."""
         steps = path.split("/") if path else []
-        folders_above = (self._source / "/".join(steps[:depth]) for depth in range(len(steps)))
-        return any(map(table_formats.problem_around, folders_above))
+        for depth in range(len(steps)):
+            above = "/".join(steps[:depth])
+            if above not in self._has_log:
+                self._has_log[above] = bool(table_formats.problem_around(self._source / above))
+            if self._has_log[above]:
+                return True
+        return False
 
     def _folder_that_decides(self, steps: list[str]) -> ListedFolder:
         """The outermost folder whose grouping can take in the path with these steps."""
