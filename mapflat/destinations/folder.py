@@ -1,8 +1,11 @@
-"""Publishing to plain folders, in which a reader takes every file for data.
+"""Publishing to plain folders, where readers treat every file as data. See move.py too.
 
-In an output folder this deletes or replaces only the files of the outgoing and incoming sets, the
-state's unrecorded files, and mapflat's temporary files. Outgoing files that a retained version has
-are copied to `versions/` first.
+In an output folder this deletes or replaces only: the files of the sets that come and go, those
+that the state lists as ours though no version has them (`unrecorded_files`), mapflat's temporary
+files, and folders that are left empty. Outgoing files that a retained version has are copied to
+`versions/` first. It also deletes leftovers in staging, and the copies that an undo has put back.
+
+A dataset may have several output folders. Each is named by a `suffix` to the dataset's name.
 """
 
 from __future__ import annotations
@@ -35,13 +38,14 @@ class FolderDestination(Destination):
 
 class _FolderMover(FileMover):
     def switch(self) -> bool:
+        """Put the new version in place. False if it had to be undone."""
         self._stage_retained_files()
         folders = self._list_folders()
         if not all(folder.can_switch for folder in folders):
             self._undo(folders)
             return False
 
-        # A path whose old file was replaced before a kill has the new file's bytes by now.
+        # After a kill, some paths may hold new files already. Those must not be retained as old.
         still_old: set[FileKey] = set()
         for folder in folders:
             still_old.update((folder.suffix, path) for path in folder.old)
@@ -54,6 +58,7 @@ class _FolderMover(FileMover):
     def _stage_retained_files(self) -> None:
         """Bring the files that come from `versions/`, as in a rollback, to where new ones wait."""
         is_newly_written = self._switch.audit.outcome == "published"
+        # The first release ("format 1") staged new files in `versions/` too.
         if is_newly_written and not self._switch.version.is_format_1:
             return
         self._copy_all(
@@ -96,7 +101,7 @@ class _FolderMover(FileMover):
         for file in new_files:
             is_staged = is_same_file(file, in_staged.get(file.path), staged / file.path)
             if is_staged and file.path in old_paths:
-                waiting.append(file)  # what lies at its path need not be read to know it is old
+                waiting.append(file)  # still staged, so the live file is the old one
             elif is_same_file(file, in_live.get(file.path), live / file.path):
                 arrived.append(file)
             elif is_staged:
@@ -113,13 +118,13 @@ class _FolderMover(FileMover):
             arrived=arrived,
             old=old,
             foreign=other_paths - old,
-            unfinished=in_staged.keys() - {file.path for file in new_files},
+            staging_leftovers=in_staged.keys() - {file.path for file in new_files},
             has_staying_files=bool(staying_paths),
             is_increment=self._is_increment(),
         )
 
     def _is_increment(self) -> bool:
-        """Whether the old and new versions have the same rules, and some of the same rows."""
+        """Whether the old and new versions have the same settings, and some of the same parts."""
         old = self._state.current
         new = self._switch.version
         if not old or old.inputs.settings != new.inputs.settings:
@@ -140,6 +145,7 @@ class _FolderMover(FileMover):
             if file.key not in foreign
         ]
         self._copy_all(copies, overwrite=True)
+        # Those files are live again, so their copies in `versions/` are not needed.
         self._delete_all(copy.origin for copy in copies)
 
 
@@ -153,9 +159,9 @@ class _FolderSwitch:
     new: list[OutputFile]
     waiting: list[OutputFile]  # the new files that are intact in `staged`, and not yet in `live`
     arrived: list[OutputFile]  # the new files that are intact in `live`
-    old: set[str]  # our files in `live` that the new version does not have
+    old: set[str]  # our files in `live` that are to be deleted or overwritten
     foreign: set[str]  # anyone else's files in `live`
-    unfinished: set[str]  # what else lies in `staged`, which a killed worker left
+    staging_leftovers: set[str]  # what else lies in `staged`, which a killed worker left
     has_staying_files: bool
     is_increment: bool
 
@@ -168,7 +174,7 @@ class _FolderSwitch:
 
     def switch(self) -> None:
         if self._can_swap_folder:
-            for path in self.unfinished:
+            for path in self.staging_leftovers:
                 (self.staged / path).delete()
             was_swapped = self.staged.swap_with(self.live)
             if was_swapped:
@@ -177,7 +183,7 @@ class _FolderSwitch:
 
     @property
     def _can_swap_folder(self) -> bool:
-        """Whether `staged` may replace all of `live`, and one rename would not do as well."""
+        """Whether `staged` may replace all of `live`, and the switch is more than one overwrite."""
         if not self.waiting:
             return False
         has_only_old_files = not (self.arrived or self.foreign or self.has_staying_files)
@@ -187,8 +193,8 @@ class _FolderSwitch:
     def _switch_file_by_file(self) -> None:
         """Delete the old files before the new ones come, so that no row is ever there twice.
 
-        Only a file that the first new one replaces can stay until then, which makes the switch
-        of one file atomic.
+        An old file that the first new one overwrites is not deleted beforehand, so that the
+        switch of a single file is atomic.
         """
         first_files = self._first_files()
         first_paths = {file.path for file in first_files}
@@ -201,7 +207,7 @@ class _FolderSwitch:
             self.live.delete_empty_folders()
 
     def _first_files(self) -> list[OutputFile]:
-        """The first waiting file. In an increment no row changes its partition, so each has one."""
+        """One waiting file; or in an increment, where no row changes partition, one for each."""
         if not self.is_increment:
             return self.waiting[:1]
         by_partition: dict[str, OutputFile] = {}

@@ -150,27 +150,27 @@ class Scatter(Struct, frozen=True, eq=False, dict=True):
 
 
 class Addresses(Struct, frozen=True, eq=False):
-    """The paths of a vector's elements, and the cell of each element."""
+    """The paths of a vector's elements, and each element's position: its row and path number."""
 
     paths: list[Path]
-    cells: Grid | Scatter
+    positions: Grid | Scatter
     # The elements that exist, if not all do. Those below a null struct are only placeholders.
     existing: Mask | None = None
 
     def of_field(self, step: Step, existing: Mask | None) -> Addresses:
         """The addresses of one field of these elements."""
-        return Addresses([(*path, step) for path in self.paths], self.cells, existing)
+        return Addresses([(*path, step) for path in self.paths], self.positions, existing)
 
     def paths_with(self, chosen: Mask) -> set[Path]:
         """The paths that have any of the chosen elements."""
-        return set(itertools.compress(self.paths, self.cells.counts(chosen)))
+        return set(itertools.compress(self.paths, self.positions.counts(chosen)))
 
     def on_grid(self, leaf: Vector) -> tuple[Addresses, Vector] | None:
         """A scattered leaf on a grid, if it fills half of one and no two elements share a cell.
 
         That spares sorting them by path.
         """
-        cells = self.cells
+        cells = self.positions
         size = cells.height * cells.width
         if isinstance(cells, Grid) or not 0 < size <= 2 * leaf.length:
             return None
@@ -191,7 +191,7 @@ class Addresses(Struct, frozen=True, eq=False):
 
     def only(self, kept: Mask) -> Addresses:
         """Of some of the elements, with only the paths that they use."""
-        cells = self.cells
+        cells = self.positions
         if isinstance(cells, Grid) and vec.is_periodic(kept, cells.width):
             paths = list(itertools.compress(self.paths, kept[: cells.width].tolist()))
             return Addresses(paths, Grid(cells.height, len(paths)))

@@ -26,9 +26,11 @@ from mapflat.tuning import Tuning
 _WORTH_COUNTING = layouts.FREQUENT / 4
 
 
-class ChosenItems(NamedTuple):
+class Selection(NamedTuple):
+    """The items of lists or maps that get columns."""
+
     addresses: Addresses
-    kept: Mask | None  # which of all the items they are; None for all
+    has_column: Mask | None  # which of all the items they are; None for all
 
 
 class ItemChooser:
@@ -42,10 +44,10 @@ class ItemChooser:
 
     def choose(
         self, node: Node, containers: Vector, addresses: Addresses, place: Place
-    ) -> ChosenItems | None:
+    ) -> Selection | None:
         """The items that get columns, or None if the containers go to JSON whole."""
         table = self._table
-        rows = addresses.cells.height
+        rows = addresses.positions.height
         overflow = self._layout.get(place)
         watched = overflow.watched if overflow else frozenset()
         limit = table.max_paths(place, node, table.max_columns)
@@ -77,11 +79,11 @@ class ItemChooser:
         self._survey.note(place, key_counts)
 
         if not overflow:
-            return ChosenItems(*items.addresses_of(items.used, all_paths))
+            return Selection(*items.addresses_of(items.used, all_paths))
         if not overflow.promoted:
             return None
         numbers = items.numbers_of(overflow.promoted)
-        return ChosenItems(*items.addresses_of(numbers, items.paths(numbers)))
+        return Selection(*items.addresses_of(numbers, items.paths(numbers)))
 
     def _overflows(self, node: Node, place: Place, key_counts: KeyCounts) -> bool:
         earlier = self._survey.key_counts.get(place)

@@ -46,14 +46,14 @@ class Items:
             counts = self._number(first_row, are_of_one_row=True)
             if counts.max() == 1:  # a grid has no place for a key that repeats
                 self._are_rows_alike = True
-                self.counts: Array = counts * addresses.cells.height
+                self.counts: Array = counts * addresses.positions.height
                 return
         self._are_rows_alike = False
         self.counts = self._number(containers, are_of_one_row=False)
 
     def _first_row_if_typical(self, containers: Vector) -> Vector | None:
         """The containers of the first row, if every row has their keys in their order."""
-        cells = self._addresses.cells
+        cells = self._addresses.positions
         items = int(containers.data[-1])
         if not isinstance(cells, Grid) or not items or items % cells.height:
             return None
@@ -85,7 +85,7 @@ class Items:
             if are_of_one_row:
                 parents = np.arange(parent_count)
             else:
-                parents = self._addresses.cells.path_numbers.astype(np.int64)
+                parents = self._addresses.positions.path_numbers.astype(np.int64)
             pairs = np.repeat(parents * self._step_count, containers.lengths) + pairs
         possible_pairs = parent_count * self._step_count
         if possible_pairs <= max(len(pairs), _FEW_PAIRS):
@@ -143,7 +143,7 @@ class Items:
     def _addresses_among_considered(
         self, numbers: Array, paths: list[Path]
     ) -> tuple[Addresses, Mask | None]:
-        height = self._addresses.cells.height
+        height = self._addresses.positions.height
         keeps_all = len(numbers) == len(self.used)
         if self._are_rows_alike and keeps_all:
             return Addresses(paths, Grid(height, len(paths))), None
@@ -151,7 +151,7 @@ class Items:
         path_number_of = np.full(len(self._pair_of_number), -1, np.int32)
         path_number_of[numbers] = np.arange(len(numbers))
         path_numbers = vec.gather(path_number_of, item_numbers)
-        rows = np.repeat(self._addresses.cells.rows, self._lengths)
+        rows = np.repeat(self._addresses.positions.rows, self._lengths)
         kept = None
         if not keeps_all:
             kept = path_numbers >= 0

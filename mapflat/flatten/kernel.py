@@ -1,8 +1,9 @@
 """The flattening kernel: one recursion over structs, lists, maps and unions. It does no I/O.
 
-Each step takes a whole vector with the `Addresses` of its elements, hands the flat columns at and
-below it to a sink, and returns which elements were *filled*: those that put a value in some column.
-None stands for all. An element that is neither null nor filled is empty, like `{}` or `[null]`.
+Each step takes a whole vector with its `Addresses`, which give the row and path of every element.
+It hands the flat columns at and below it to a sink, and returns a mask of the *filled* elements:
+those that put a value in some column. It returns None if all are filled. An element that is neither
+null nor filled is empty, like `{}` or `[null]`. flatten/columns.py explains the roles of columns.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ import numpy as np
 from mapflat.errors import RefusedError
 from mapflat.flatten import json_numbers
 from mapflat.flatten.addresses import Addresses, Grid, Scatter, count_bits
-from mapflat.flatten.item_choice import ChosenItems, ItemChooser
+from mapflat.flatten.item_choice import ItemChooser, Selection
 from mapflat.flatten.json_numbers import Numbers
 from mapflat.flatten.json_writer import to_json
 from mapflat.flatten.layout import Layout, Overflow
@@ -29,8 +30,8 @@ from mapflat.parquet.swelling import require_memory_for_json
 from mapflat.parquet.vector import Array, Mask, Vector
 from mapflat.tuning import DEFAULT_TUNING, Tuning
 
-# Receives the flat columns that have a value, with the schema node that they came from. Short
-# ones come several at once, end to end.
+# Receives the flat columns that have a value, with the schema node that they came from. Small
+# columns arrive several at once, concatenated.
 Sink = Callable[[list[Path], Role, Node, Cells], None]
 # Receives companion columns as bitmaps. Most are never needed, so it need not encode them.
 BitSink = Callable[[list[Path], Role, Array], None]
@@ -39,8 +40,8 @@ BitSink = Callable[[list[Path], Role, Array], None]
 class Flattener:
     """Flattens the fields of one table, and adds what it sees to `survey`.
 
-    Without a `sink` it only surveys. With `memory`, strings that would take more than that as JSON
-    raise SwellingError.
+    Without a `sink` it only surveys. It raises SwellingError if JSON text would take more than
+    `memory` bytes, and RefusedError for a repeated key if the rules forbid that.
     """
 
     def __init__(
@@ -64,6 +65,7 @@ class Flattener:
         self._chooser = ItemChooser(table, layout, survey, tuning)
 
     def flatten(self, field: Node, values: Vector) -> None:
+        """Survey one top-level field, and pass its flat columns to the sinks."""
         path = (field.name,)
         if field.kind == "leaf":
             count_plain(self._survey, [path], values)
@@ -75,91 +77,106 @@ class Flattener:
             self._walk(field, values, Addresses([path], Grid(values.length, 1)), path)
 
     def _walk(
-        self, node: Node, values: Vector, at: Addresses, place: Place, *, is_field: bool = False
+        self,
+        node: Node,
+        values: Vector,
+        addresses: Addresses,
+        place: Place,
+        *,
+        is_field: bool = False,
     ) -> Mask | None:
-        """Emit the columns at and below `node`, and count its blanks. Gives the filled elements."""
+        """Emit the columns at and below `node`, and count its nulls and empties."""
         mode = self._table.at(place).mode
         filled = values.valid
         if node.kind == "leaf":
-            self._emit("value", node, values, at, values.valid)
+            self._emit("value", node, values, addresses, values.valid)
         elif mode == "keep":
-            self._emit("kept", node, values, at, values.valid)
+            self._emit("kept", node, values, addresses, values.valid)
         elif mode == "json":
-            self._emit_json("json", node, values, at, values.valid)
+            self._emit_json("json", node, values, addresses, values.valid)
         elif node.kind == "struct":
-            filled = self._struct(node, values, at, place)
+            filled = self._struct(node, values, addresses, place)
         elif node.kind == "union":
-            filled = self._union(node, values, at, place)
+            filled = self._union(node, values, addresses, place)
         else:
-            filled = self._list_or_map(node, values, at, place)
+            filled = self._list_or_map(node, values, addresses, place)
 
         nulls = None
         if values.valid is not None:
-            nulls = vec.both(at.existing, ~values.valid)
+            nulls = vec.both(addresses.existing, ~values.valid)
         empties = None
-        if filled is not None and filled is not values.valid:
+        can_be_empty = filled is not values.valid  # a value in one column is filled unless null
+        if filled is not None and can_be_empty:
             empties = vec.both(values.valid, ~filled)
         # A struct's field is never absent, so a null there needs no companion to explain it.
-        null_counts = self._mark("null", node, at, nulls, needs_companion=not is_field)
-        empty_counts = self._mark("empty", node, at, empties, needs_companion=True)
-        seen_counts = at.cells.counts(at.existing)
-        for counts in zip(at.paths, seen_counts, null_counts, empty_counts, strict=True):
+        null_counts = self._mark("null", node, addresses, nulls, needs_companion=not is_field)
+        empty_counts = self._mark("empty", node, addresses, empties, needs_companion=True)
+        seen_counts = addresses.positions.counts(addresses.existing)
+        for counts in zip(addresses.paths, seen_counts, null_counts, empty_counts, strict=True):
             self._survey.count(*counts)
         return filled
 
     def _mark(
-        self, role: Role, node: Node, at: Addresses, marked: Mask | None, *, needs_companion: bool
+        self,
+        role: Role,
+        node: Node,
+        addresses: Addresses,
+        marked: Mask | None,
+        *,
+        needs_companion: bool,
     ) -> list[int]:
-        """Emit the companions for one kind of blank, and give the number of blanks by path."""
+        """Emit the companions for the marked nulls or empties, and count those by path."""
         if marked is None or not marked.any():
-            return [0] * len(at.paths)
-        if needs_companion and self._bit_sink and isinstance(at.cells, Grid):
-            bitmaps = at.cells.bitmaps(marked)
-            self._bit_sink(at.paths, role, bitmaps)
+            return [0] * len(addresses.paths)
+        if needs_companion and self._bit_sink and isinstance(addresses.positions, Grid):
+            bitmaps = addresses.positions.bitmaps(marked)
+            self._bit_sink(addresses.paths, role, bitmaps)
             return count_bits(bitmaps)
         if needs_companion:
-            self._emit(role, node, vec.fixed(marked), at, marked)
-        return at.cells.counts(marked)
+            self._emit(role, node, vec.fixed(marked), addresses, marked)
+        return addresses.positions.counts(marked)
 
     def _emit(
-        self, role: Role, node: Node, values: Vector, at: Addresses, chosen: Mask | None
+        self, role: Role, node: Node, values: Vector, addresses: Addresses, mask: Mask | None
     ) -> None:
-        """Hand the chosen elements to the sink, as a column for each path."""
+        """Hand the elements in `mask`, or all, to the sink as a column for each path."""
         if self._sink is None:
             return
-        # Nested values cannot be transposed, so their positions are.
+        # For values that stay nested, group their indexes by path, and then fetch the values.
         data = np.arange(values.length) if role == "kept" else values.data
-        for batch in at.cells.columns(data, chosen, self._tuning):
+        for batch in addresses.positions.columns(data, mask, self._tuning):
             if role == "kept":
                 taken = vec.take(values, node, batch.data)
             else:
                 taken = values.with_data(batch.data)
-            paths = [at.paths[number] for number in batch.path_numbers]
+            paths = [addresses.paths[number] for number in batch.path_numbers]
             self._sink(paths, role, node, Cells(batch.present, taken))
 
     def _emit_json(
-        self, role: Role, node: Node, values: Vector, at: Addresses, chosen: Mask | None
+        self, role: Role, node: Node, values: Vector, addresses: Addresses, mask: Mask | None
     ) -> None:
         if self._sink is None:
             return
         if self._memory:
             require_memory_for_json(values, self._memory)
-        self._emit(role, node, vec.pooled(to_json(values, node)), at, chosen)
+        self._emit(role, node, vec.pooled(to_json(values, node)), addresses, mask)
 
     def _emit_entries(
-        self, role: Role, node: Node, containers: Vector, at: Addresses, chosen: Mask
+        self, role: Role, node: Node, containers: Vector, addresses: Addresses, mask: Mask
     ) -> None:
-        """Emit the chosen items as a JSON column beside the columns of the others."""
-        entries = vec.keep_items(containers, node, chosen)
+        """Emit the items in `mask` as a JSON column beside the columns of the others."""
+        entries = vec.keep_items(containers, node, mask)
         has_any = entries.lengths > 0
-        self._emit_json(role, node, entries, at, has_any)
-        self._survey.extras.update((path, role) for path in at.paths_with(has_any))
+        self._emit_json(role, node, entries, addresses, has_any)
+        self._survey.extras.update((path, role) for path in addresses.paths_with(has_any))
 
-    def _struct(self, node: Node, values: Vector, at: Addresses, place: Place) -> Mask | None:
+    def _struct(
+        self, node: Node, values: Vector, addresses: Addresses, place: Place
+    ) -> Mask | None:
         filled = np.zeros(values.length, np.bool_)
         are_all_filled = False
         for field, child in zip(node.children, values.children, strict=True):
-            below = at.of_field(field.name, values.valid)
+            below = addresses.of_field(field.name, values.valid)
             filled_below = self._walk(field, child, below, (*place, field.name), is_field=True)
             if filled_below is None:
                 are_all_filled = True
@@ -167,16 +184,16 @@ class Flattener:
                 filled |= filled_below
         return None if are_all_filled else filled
 
-    def _union(self, node: Node, values: Vector, at: Addresses, place: Place) -> Mask | None:
+    def _union(self, node: Node, values: Vector, addresses: Addresses, place: Place) -> Mask | None:
         number_tags = json_numbers.tags_of(node)
         if number_tags and self._table.at(place).merges_numbers:
-            values = self._promote_integers(node, values, at, place, number_tags)
+            values = self._promote_integers(node, values, addresses, place, number_tags)
         filled = np.zeros(values.length, np.bool_)
         for tag, (choice, child) in enumerate(zip(node.children, values.children, strict=True)):
             if not child.length:
                 continue
             has_tag = values.data == tag
-            below = at.only(has_tag).of_field(choice.name, None)
+            below = addresses.only(has_tag).of_field(choice.name, None)
             filled_below = self._walk(choice, child, below, (*place, choice.name))
             if filled_below is None:
                 filled |= has_tag
@@ -185,14 +202,14 @@ class Flattener:
         return None if filled.all() else filled
 
     def _promote_integers(
-        self, node: Node, values: Vector, at: Addresses, place: Place, tags: tuple[int, int]
+        self, node: Node, values: Vector, addresses: Addresses, place: Place, tags: tuple[int, int]
     ) -> Vector:
         """Survey the numbers of parsed JSON, and make floats of integers as the layout says."""
         int_tag, float_tag = tags
         integers = values.children[int_tag]
         seen = self._survey.numbers.setdefault(place, Numbers())
         if values.children[float_tag].length:
-            seen.floats |= at.paths_with(values.data == float_tag)
+            seen.floats |= addresses.paths_with(values.data == float_tag)
         if not integers.length:
             return values
         is_integer = values.data == int_tag
@@ -200,55 +217,56 @@ class Flattener:
         integers_that_fit = json_numbers.fit_a_double(integers.data)
         if not integers_that_fit.all():
             fits_a_double[is_integer] = integers_that_fit
-            seen.too_large |= at.paths_with(is_integer & ~fits_a_double)
-        fitting = at.paths_with(fits_a_double)
+            seen.too_large |= addresses.paths_with(is_integer & ~fits_a_double)
+        fitting = addresses.paths_with(fits_a_double)
         promoted = fitting & self._layout.get(place, Overflow()).promoted
         seen.unpromoted |= fitting - promoted
         seen.promoted |= promoted
         if not promoted:
             return values
-        is_promoted = np.array([path in promoted for path in at.paths])
-        chosen = (fits_a_double & is_promoted[at.cells.path_numbers])[is_integer]
-        values, were_integers = json_numbers.promote(values, tags, chosen)
-        floats = at.only(values.data == float_tag).of_field(json_numbers.FLOAT, None)
+        is_promoted = np.array([path in promoted for path in addresses.paths])
+        to_promote = (fits_a_double & is_promoted[addresses.positions.path_numbers])[is_integer]
+        values, were_integers = json_numbers.promote(values, tags, to_promote)
+        floats = addresses.only(values.data == float_tag).of_field(json_numbers.FLOAT, None)
         marks = vec.fixed(were_integers)
         self._emit("integer", node.children[float_tag], marks, floats, were_integers)
         return values
 
     def _list_or_map(
-        self, node: Node, containers: Vector, at: Addresses, place: Place
+        self, node: Node, containers: Vector, addresses: Addresses, place: Place
     ) -> Mask | None:
-        chosen = self._chooser.choose(node, containers, at, place)
-        if chosen is None:
-            self._emit_json("json", node, containers, at, containers.valid)
+        selection = self._chooser.choose(node, containers, addresses, place)
+        if selection is None:  # no item gets a column
+            self._emit_json("json", node, containers, addresses, containers.valid)
             return containers.valid
-        if chosen.kept is not None:
-            self._emit_entries("other", node, containers, at, ~chosen.kept)
+        if selection.has_column is not None:
+            self._emit_entries("other", node, containers, addresses, ~selection.has_column)
 
         item_place = (*place, node.item.name)
-        items = _kept_items(containers, node, chosen.kept)
-        on_grid = chosen.addresses.on_grid(items) if node.item.kind == "leaf" else None
-        if on_grid:
-            grid_addresses, grid_values = on_grid
+        items = _selected_items(containers, node, selection.has_column)
+        # A fast path, which also proves that no key repeats.
+        grid = selection.addresses.on_grid(items) if node.item.kind == "leaf" else None
+        if grid:
+            grid_addresses, grid_values = grid
             self._walk(node.item, grid_values, grid_addresses, item_place)
-            return _filled_containers(containers, items.valid, chosen.kept)
+            return _filled_containers(containers, items.valid, selection.has_column)
 
         repeated = vec.NOTHING
-        if node.kind == "map" and isinstance(chosen.addresses.cells, Scatter):
-            repeated = chosen.addresses.cells.repeated()
+        if node.kind == "map" and isinstance(selection.addresses.positions, Scatter):
+            repeated = selection.addresses.positions.repeated()
         if len(repeated):
-            chosen = self._without_shadowed(node, containers, at, chosen, repeated)
-            items = _kept_items(containers, node, chosen.kept)
-        filled_items = self._walk(node.item, items, chosen.addresses, item_place)
-        return _filled_containers(containers, filled_items, chosen.kept)
+            selection = self._without_shadowed(node, containers, addresses, selection, repeated)
+            items = _selected_items(containers, node, selection.has_column)
+        filled_items = self._walk(node.item, items, selection.addresses, item_place)
+        return _filled_containers(containers, filled_items, selection.has_column)
 
     def _without_shadowed(
-        self, node: Node, maps: Vector, at: Addresses, chosen: ChosenItems, repeated: Array
-    ) -> ChosenItems:
+        self, node: Node, maps: Vector, addresses: Addresses, selection: Selection, repeated: Array
+    ) -> Selection:
         """Emit as JSON the `repeated` entries, whose key comes again later in the same map."""
-        path_numbers = chosen.addresses.cells.path_numbers
+        path_numbers = selection.addresses.positions.path_numbers
         if self._table.refuse_duplicates:
-            path = chosen.addresses.paths[path_numbers[repeated[0]]]
+            path = selection.addresses.paths[path_numbers[repeated[0]]]
             raise RefusedError(
                 f"the key of {describe(self._table.root, path)} occurs twice in one row",
                 'Correct the source, or set duplicate_keys = "last".',
@@ -257,28 +275,31 @@ class Flattener:
         is_last = np.ones(len(path_numbers), np.bool_)
         is_last[repeated] = False
         is_shadowed = ~is_last
-        if chosen.kept is not None:
-            is_shadowed = np.zeros(len(chosen.kept), np.bool_)
-            is_shadowed[chosen.kept] = ~is_last
-        self._emit_entries("shadowed", node, maps, at, is_shadowed)
-        return ChosenItems(chosen.addresses.only(is_last), vec.both(chosen.kept, ~is_shadowed))
+        if selection.has_column is not None:
+            is_shadowed = np.zeros(len(selection.has_column), np.bool_)
+            is_shadowed[selection.has_column] = ~is_last
+        self._emit_entries("shadowed", node, maps, addresses, is_shadowed)
+        return Selection(
+            selection.addresses.only(is_last), vec.both(selection.has_column, ~is_shadowed)
+        )
 
 
-def _kept_items(containers: Vector, node: Node, kept: Mask | None) -> Vector:
-    """The items of lists, or the values of maps. `kept` chooses some of them."""
+def _selected_items(containers: Vector, node: Node, has_column: Mask | None) -> Vector:
+    """The items of lists, or the values of maps. Only those that have a column."""
     items = containers.children[-1]
-    return items if kept is None else vec.take(items, node.item, np.flatnonzero(kept))
+    return items if has_column is None else vec.take(items, node.item, np.flatnonzero(has_column))
 
 
 def _filled_containers(
-    containers: Vector, filled_items: Mask | None, kept: Mask | None
+    containers: Vector, filled_items: Mask | None, has_column: Mask | None
 ) -> Mask | None:
-    """The containers with a filled item, given which of the `kept` items are filled."""
+    """The containers with a filled item, given which items with a column are filled."""
     filled = containers.lengths > 0
     if filled_items is not None and filled.any():
-        if kept is not None:
-            filled_kept_items = filled_items
-            filled_items = ~kept  # these went to a JSON column
-            filled_items[kept] = filled_kept_items
-        filled[filled] = np.logical_or.reduceat(filled_items, containers.data[:-1][filled])
+        if has_column is not None:
+            filled_selected = filled_items
+            filled_items = ~has_column  # these went to a JSON column
+            filled_items[has_column] = filled_selected
+        first_items = containers.data[:-1][filled]  # `data` has the offsets
+        filled[filled] = np.logical_or.reduceat(filled_items, first_items)
     return None if filled.all() else filled

@@ -1,5 +1,9 @@
 """What has changed between the parts that were migrated and those that the source lists now.
 
+The policy is the setting `source_changes`. Under "append", the rows of a part that has vanished
+stay in the output. Under "mirror" they leave. "auto" keeps them too, unless their whole partition
+was overwritten, and refuses a change that could mean either. docs/living.md has the table of cases.
+
 Nothing here reads a file or a clock.
 """
 
@@ -22,25 +26,23 @@ class MigratedParts:
     """The parts whose rows are published, and what is known of their originals, by id."""
 
     parts: Sequence[PartRecord] = ()
-    gone: frozenset[str] = frozenset()
-    retired: frozenset[str] = frozenset()
+    gone: frozenset[str] = frozenset()  # already missing from the source at the last run
+    retired: frozenset[str] = frozenset()  # listed by `retire` as safe for the user to delete
 
 
 @dataclass
 class Change:
-    """What a run does with each part.
-
-    A listed part is in `added`, `rewritten` or `kept`. A migrated part is in exactly one of the
-    lists of records.
-    """
+    """What a run does with each part. Each migrated part is in exactly one list of PartRecords."""
 
     added: list[SourcePart] = field(default_factory=list)
-    # The part that now has a replaced one's name, by the id of that one.
+    # From the id of a replaced part to the new file at its path, where there is one.
     rewritten: dict[str, SourcePart] = field(default_factory=dict)
-    # The rows of these leave the output.
+
+    # The rows of these leave the output: for newer parts, or under "mirror" with no successor.
     replaced: list[PartRecord] = field(default_factory=list)
     removed: list[PartRecord] = field(default_factory=list)
-    # The rows of these stay.
+
+    # The rows of these stay. The original is unchanged, has just vanished, or vanished earlier.
     kept: list[PartRecord] = field(default_factory=list)
     expired: list[PartRecord] = field(default_factory=list)
     expired_before: list[PartRecord] = field(default_factory=list)
@@ -61,6 +63,7 @@ class Change:
 
     @property
     def counts(self) -> PartCounts:
+        """For the user, to whom a part that expired in an earlier run is simply kept."""
         return PartCounts(
             added=len(self.added),
             replaced=len(self.replaced),
@@ -105,7 +108,7 @@ class _PartitionDiff:
         return f"the partition {self.name}" if self.name else "the dataset"
 
     @property
-    def keys(self) -> tuple[str, ...]:
+    def partition_keys(self) -> tuple[str, ...]:
         return tuple(partition_values(self.name))
 
     @property
@@ -122,8 +125,8 @@ class _PartitionDiff:
         return self.had_originals or bool(self.missing_before)
 
     @property
-    def lacks_retired_parts(self) -> bool:
-        """Whether a missing part may have been deleted by the user, on our word."""
+    def retired_parts_are_missing(self) -> bool:
+        """Whether a missing part is one that `retire` had listed as safe to delete."""
         return len(self.missing) > len(self.unexplained)
 
     @property
@@ -131,20 +134,21 @@ class _PartitionDiff:
         return self.had_originals and self.was_written and not self.unchanged
 
     @property
-    def has_gone(self) -> bool:
+    def vanished_unexplained(self) -> bool:
         return bool(self.unexplained) and not self.unchanged and not self.was_written
 
     @property
     def may_be_compacted(self) -> bool:
-        """Whether a part went while others stayed, and a younger one may have its rows."""
+        """Whether a part went while others stayed, and one from a later run may have its rows."""
         if not self.unexplained or not self.unchanged:
             return False
+        # `batch` is the number of the run that migrated a part.
         oldest_missing = min(part.batch for part in self.unexplained)
         return self.was_written or any(part.batch > oldest_missing for part in self.unchanged)
 
 
 def diff(listed: Sequence[SourcePart], migrated: MigratedParts, policy: SourceChanges) -> Change:
-    """Compare a listing with what was migrated. A first migration is the case of no parts.
+    """Compare a listing with what was migrated. In a first migration, `migrated` is empty.
 
     Under "auto", raises AmbiguousChangeError where rows might be lost or doubled.
     """
@@ -152,7 +156,8 @@ def diff(listed: Sequence[SourcePart], migrated: MigratedParts, policy: SourceCh
     # A dataset that has gone as a whole keeps its output under any policy.
     if policy == "mirror" and not listed:
         policy = "append"
-    if policy == "auto" and (doubt := _first_doubt(partitions)):
+    doubt = _first_doubt(partitions) if policy == "auto" else None
+    if doubt:
         raise _refusal(doubt, partitions)
     change = Change()
     for partition in partitions:
@@ -168,7 +173,7 @@ def _by_partition(listed: Sequence[SourcePart], migrated: MigratedParts) -> list
             partitions[name] = _PartitionDiff(name)
         return partitions[name]
 
-    # Several records can have one path, so those that match a listed part take theirs first.
+    # Several records can have one path, so the unchanged ones are matched first.
     unmatched = {part.path: part for part in listed}
     changed_records = []
     for record in migrated.parts:
@@ -181,7 +186,7 @@ def _by_partition(listed: Sequence[SourcePart], migrated: MigratedParts) -> list
 
     for record in changed_records:
         partition = partition_named(record.partition)
-        # The name of a part that has gone or was retired is free: what has it now is another part.
+        # A new file at the path of a part that had gone or was retired counts as added.
         if record.id in migrated.gone:
             partition.missing_before.append(record)
         elif record.id in migrated.retired:
@@ -204,10 +209,11 @@ def _add_partition(change: Change, partition: _PartitionDiff, policy: SourceChan
         change.replaced.append(record)
         change.rewritten[record.id] = part
 
-    # Where format 1 left no record of the parts, those that are listed now may be the very same.
-    are_on_record = all(part.path for part in partition.missing)
-    new_parts_only_add = policy == "append" and are_on_record
-    if partition.was_overwritten and not new_parts_only_add:
+    # A record from the first release ("format 1") may lack its path. The parts that look new may
+    # then be the very same ones.
+    paths_are_known = all(part.path for part in partition.missing)
+    keeps_missing_rows = policy == "append" and paths_are_known
+    if partition.was_overwritten and not keeps_missing_rows:
         change.replaced += partition.missing
     elif policy == "mirror":
         change.removed += partition.missing
@@ -236,23 +242,25 @@ def _doubt_about_keys(partitions: list[_PartitionDiff]) -> str | None:
     new = [partition for partition in partitions if not partition.was_migrated]
     if not old:
         return None
-    # Nearly always all have the keys of any one, which spares parsing every old folder's name.
-    usual_keys = old[-1].keys
-    unusual = [partition for partition in new if partition.keys != usual_keys]
+    # Try one old partition's keys first, to avoid parsing the names of all.
+    usual_keys = old[-1].partition_keys
+    unusual = [partition for partition in new if partition.partition_keys != usual_keys]
     if not unusual:
         return None
-    old_keys = {partition.keys for partition in old}  # it may have had several kinds all along
+    old_keys = {
+        partition.partition_keys for partition in old
+    }  # it may have had several kinds all along
     for partition in unusual:
-        if partition.keys not in old_keys:
+        if partition.partition_keys not in old_keys:
             return (
                 f"the partition keys changed from {_keys_text(usual_keys)} "
-                f"to {_keys_text(partition.keys)}, as in {partition.new[0].path}."
+                f"to {_keys_text(partition.partition_keys)}, as in {partition.new[0].path}."
             )
     return None
 
 
 def _doubt_within(partition: _PartitionDiff) -> str | None:
-    originals_had_gone = partition.missing_before or partition.lacks_retired_parts
+    originals_had_gone = partition.missing_before or partition.retired_parts_are_missing
     if partition.was_written and originals_had_gone:
         return (
             f"{partition.label} has new parts, and its originals had gone or were retired: "
@@ -267,12 +275,12 @@ def _doubt_within(partition: _PartitionDiff) -> str | None:
 
 
 def _doubt_about_whole_table(partitions: list[_PartitionDiff]) -> str | None:
-    gone = [partition for partition in partitions if partition.has_gone]
+    vanished = [partition for partition in partitions if partition.vanished_unexplained]
     any_overwritten = any(partition.was_overwritten for partition in partitions)
     any_part_unchanged = any(partition.unchanged for partition in partitions)
-    if gone and any_overwritten and not any_part_unchanged:
+    if vanished and any_overwritten and not any_part_unchanged:
         return (
-            f"{gone[0].label} has gone, and every other one was overwritten: "
+            f"{vanished[0].label} has gone, and every other one was overwritten: "
             "expiry, or an overwrite of the whole table?"
         )
     return None
@@ -283,14 +291,14 @@ def _keys_text(keys: Iterable[str]) -> str:
 
 
 def _refusal(doubt: str, partitions: list[_PartitionDiff]) -> AmbiguousChangeError:
-    gone = 0
+    missing = 0
     new = 0
     for partition in partitions:
-        gone += len(partition.missing) + len(partition.missing_before)
+        missing += len(partition.missing) + len(partition.missing_before)
         new += len(partition.new) + len(partition.rewritten)
     return AmbiguousChangeError(
         f"{doubt} Nothing was changed",
-        f'With source_changes = "append", the rows of the {counted(gone, "part")} gone stay, '
+        f'With source_changes = "append", the rows of the {counted(missing, "part")} gone stay, '
         f'beside those of the {new:,} new. With "mirror", the output follows the source, and '
         "the rows of every part that has gone leave it.",
     )

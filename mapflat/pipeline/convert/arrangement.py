@@ -115,7 +115,7 @@ class Arrangement:
         self._add_bands(first_output=0)
 
     def include_untouched(self) -> list[Band]:
-        """Write the untouched sets again too, as a grown schema calls for. Returns the new bands."""
+        """Write the untouched sets again too, for a schema that has grown. Returns their bands."""
         first_output = len(self.outputs)
         self._add_sets(self.untouched)
         self.untouched = []
