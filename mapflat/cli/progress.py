@@ -26,7 +26,8 @@ class LineDisplay(Observer):
 
     def __init__(self, out: TextIO) -> None:
         self._out = out
-        self._start = self._last_line = time.monotonic()
+        self._start = time.monotonic()
+        self._last_line = self._start
         self._lock = threading.Lock()
         self._skipped: list[Skipped] = []
         self.sizes: dict[str, int] = {}

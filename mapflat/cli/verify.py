@@ -60,7 +60,8 @@ class ProgressLines:
 
     def __init__(self, out: TextIO) -> None:
         self._out = out
-        self._start = self._last_line = time.monotonic()
+        self._start = time.monotonic()
+        self._last_line = self._start
 
     def _say(self, line: str) -> None:
         self._last_line = time.monotonic()

@@ -27,6 +27,7 @@ from mapflat.flatten.rebuild import Rebuilder, unparsed, unparsed_node
 from mapflat.flatten.survey import Role, Survey
 from mapflat.flatten.tables import Table, tables_of, without_dropped
 from mapflat.ledger.store import decode
+from mapflat.parquet import compute
 from mapflat.parquet import vector as vec
 from mapflat.parquet.arrow_arrays import child_fields, node_of, to_array, to_vector
 from mapflat.parquet.encoder import Cells
@@ -266,6 +267,9 @@ def unflatten_table(table: Any) -> pa.Table:
         if column.role in MARK_ROLES:  # a data frame may have made false of null
             is_true = vec.numbers(array.fill_null(False), np.bool_)
             return vec.fixed(is_true, is_true)
+        if kind in (pa.string(), pa.large_string()) and 2 * array.null_count > len(array):
+            # Or each null would be a string of its own when a map's columns are put together.
+            array = compute.call("dictionary_encode", array)
         return to_vector(array, flat.field(column))
 
     rebuilder = Rebuilder(source.num_rows, read, JsonReader())

@@ -18,7 +18,7 @@ function concernsOf({ status, reason, warnings, safety, history }) {
 /** Each is a function that gives a subject and what is the matter with it. */
 function concernRows(lake) {
   const having = (status) => lake.datasets.filter((dataset) => dataset.status === status);
-  const ownRows = (datasets) =>
+  const rowsForEach = (datasets) =>
     datasets
       .filter((dataset) => concernsOf(dataset).length)
       .map((dataset) => () => [datasetLink(dataset), concernsOf(dataset)]);
@@ -32,7 +32,7 @@ function concernRows(lake) {
     return names.length && row;
   }
 
-  function strayFilesRow({ shown, total }) {
+  function unmigratedPathsRow({ shown, total }) {
     const subject = el("strong", `${counted(total, "path")} in no dataset`);
     const described = shown.map(({ path, reason }) => `${path} (${reason})`);
     return [subject, [["Not migrated: ", someNames({ shown: described, total })]]];
@@ -40,11 +40,11 @@ function concernRows(lake) {
 
   return [
     ...lake.problems.map((problem) => () => [el("strong", "A record in DEST"), [problem]]),
-    ...ownRows(having("failed")),
+    ...rowsForEach(having("failed")),
     sharedRow("new"),
     sharedRow("skipped"),
-    lake.not_migrated.total && (() => strayFilesRow(lake.not_migrated)),
-    ...ownRows(lake.datasets.filter((dataset) => dataset.status !== "failed")),
+    lake.not_migrated.total && (() => unmigratedPathsRow(lake.not_migrated)),
+    ...rowsForEach(lake.datasets.filter((dataset) => dataset.status !== "failed")),
   ].filter(Boolean);
 }
 

@@ -70,7 +70,7 @@ function datasetColumns(lake) {
 }
 
 function showDatasets(lake) {
-  const home = byId("dataset-list");
+  const container = byId("dataset-list");
   const columns = datasetColumns(lake);
   let sortedBy = columns[1];
   let isReversed = false;
@@ -80,7 +80,7 @@ function showDatasets(lake) {
     isReversed = column === sortedBy && !isReversed;
     sortedBy = column;
     draw();
-    home.querySelector("th[aria-sort] button").focus();
+    container.querySelector("th[aria-sort] button").focus();
   }
 
   function heading(column) {
@@ -102,7 +102,7 @@ function showDatasets(lake) {
       .filter((dataset) => !choices.status || isIn(choices.status, dataset))
       .filter((dataset) => words.every((word) => dataset.name.toLowerCase().includes(word)))
       .sort((a, b) => (sortedBy.key(a) - sortedBy.key(b)) * (isReversed ? -1 : 1));
-    paged(home, listed.length, DATASETS_PER_PAGE, "dataset", rows);
+    paged(container, listed.length, DATASETS_PER_PAGE, "dataset", rows);
   }
 
   fill(
@@ -114,5 +114,5 @@ function showDatasets(lake) {
   bind(byId("dataset-search"), "filter");
   bind(byId("dataset-status"), "status");
   watch(["filter", "status"], draw);
-  printWhole(home, () => table(plainHeadings, listed.map(row)));
+  printWhole(container, () => table(plainHeadings, listed.map(row)));
 }

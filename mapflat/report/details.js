@@ -13,7 +13,7 @@ const OUTCOME_COLOURS = {
 function showDetails(lake) {
   const dialog = byId("details");
   watch(["dataset"], (name) => {
-    const dataset = lake.datasets.find((each) => each.name === name);
+    const dataset = lake.datasets.find((item) => item.name === name);
     if (!dataset) return dialog.close();
     fill(byId("details-name"), name);
     fill(byId("details-body"), datasetDetails(lake, dataset));

@@ -31,8 +31,8 @@ const when = (time) => `${time.slice(0, 10)} ${time.slice(11, 19)} UTC`;
 const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 
 /** Rounded down, so that 100% means all. */
-function percent(share) {
-  return share > 0 && share < 0.01 ? "<1%" : `${Math.floor(share * 100 + 1e-9)}%`;
+function percent(fraction) {
+  return fraction > 0 && fraction < 0.01 ? "<1%" : `${Math.floor(fraction * 100 + 1e-9)}%`;
 }
 
 function sizeText(bytes) {
@@ -57,11 +57,11 @@ function tiles(...all) {
   });
 }
 
-/** One stretch of a bar, as wide as its share of the whole. */
-function stretch(colour, share, title) {
+/** One stretch of a bar, as wide as its fraction of the whole. */
+function stretch(colour, fraction, title) {
   const element = titled(el(`span.${colour}`), title);
-  element.style.width = `${100 * share}%`;
-  return share > 0 && element;
+  element.style.width = `${100 * fraction}%`;
+  return fraction > 0 && element;
 }
 
 const swatch = (colour, label) => el("span", el(`i.swatch.${colour}`), label);
@@ -71,12 +71,12 @@ function table(headings, rows) {
 }
 
 /** Shows `total` things a page at a time. `draw(start, end)` gives one page. */
-function paged(home, total, size, noun, draw, start = 0) {
+function paged(container, total, size, noun, draw, start = 0) {
   const end = Math.min(start + size, total);
   const turn = (label, to) => {
     const element = button("button", label, () => {
-      paged(home, total, size, noun, draw, to);
-      const enabled = [...home.querySelectorAll(".pager button:enabled")];
+      paged(container, total, size, noun, draw, to);
+      const enabled = [...container.querySelectorAll(".pager button:enabled")];
       (enabled.find((other) => other.textContent === label) ?? enabled[0]).focus();
     });
     return Object.assign(element, { disabled: to < 0 || to >= total });
@@ -87,18 +87,18 @@ function paged(home, total, size, noun, draw, start = 0) {
     el("span.quiet", total ? range + counted(total, noun) : `No ${noun} matches.`),
     total > size && [turn("Previous", start - size), turn("Next", end)],
   );
-  fill(home, total && draw(start, end), pager);
+  fill(container, total && draw(start, end), pager);
 }
 
 /** Paper has no Next button, so a paged list gives way to what `drawAll` gives while printing. */
-function printWhole(home, drawAll) {
+function printWhole(container, drawAll) {
   let onScreen;
   addEventListener("beforeprint", () => {
-    onScreen ??= [...home.childNodes];
-    fill(home, drawAll());
+    onScreen ??= [...container.childNodes];
+    fill(container, drawAll());
   });
   addEventListener("afterprint", () => {
-    if (onScreen) fill(home, onScreen);
+    if (onScreen) fill(container, onScreen);
     onScreen = null;
   });
 }

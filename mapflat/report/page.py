@@ -32,7 +32,8 @@ _SCRIPTS = (
 
 
 def render(content: ReportContent, lineage: Lineage) -> bytes:
-    style, script = _read("report.css"), "\n".join(map(_read, _SCRIPTS))
+    style = _read("report.css")
+    script = "\n".join(map(_read, _SCRIPTS))
     # The browser itself then holds the page to this one script, and off the network.
     policy = f"default-src 'none'; style-src {_hash(style)}; script-src {_hash(script)}"
     html = Template(_read("report.html")).substitute(

@@ -64,6 +64,6 @@ function findColumns(lineage, words, dataset) {
   const answered = new Set(matches.map(({ folder }) => folder.dataset));
   const guesses = searched
     .filter(({ folder, wanted }) => wanted.length === 1 && !answered.has(folder.dataset))
-    .map((each) => ({ ...each, places: catchAlls(each.columns, path), isGuess: true }));
+    .map((item) => ({ ...item, places: catchAlls(item.columns, path), isGuess: true }));
   return [...matches, ...guesses.filter(({ places }) => places.length)];
 }

@@ -20,7 +20,8 @@ def scalar_sql(target: Target, scalar: Scalar) -> str | None:
     """The SQL type of a leaf, or None where the target would not read it exactly."""
     if scalar.kind != "decimal":
         return target.types.get("binary" if scalar.kind == "binary" else str(scalar))
-    precision, scale = scalar.precision, scalar.scale
+    precision = scalar.precision
+    scale = scalar.scale
     for kind in target.decimals:
         if precision <= kind.precision and scale <= kind.scale and precision - scale <= kind.whole:
             return f"{kind.sql}({precision},{scale})"

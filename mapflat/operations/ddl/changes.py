@@ -94,7 +94,7 @@ def altered_tables(
         return [
             new_table(target, folder, folders, load=False)
             for folder in folders
-            if all(column.name in changes.added for column in folder.table.columns)
+            if _is_all_new(folder, changes)
         ]
     obstacle = _obstacle(target, folders, changes)
     if obstacle and not target.in_place:
@@ -114,6 +114,10 @@ def altered_tables(
         if statements:
             tables.append(folder.ddl(statements, notes))
     return tables
+
+
+def _is_all_new(folder: SqlFolder, changes: ColumnChanges) -> bool:
+    return all(column.name in changes.added for column in folder.table.columns)
 
 
 def _obstacle(target: Target, folders: list[SqlFolder], changes: ColumnChanges) -> str | None:

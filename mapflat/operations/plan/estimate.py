@@ -142,10 +142,11 @@ def _column_sizes(job: Job, source: SourceSchema, group: SourceRowGroup) -> dict
     footer = reader.read(job.dataset.folder / group.part.path, group.part.size)
     chunks = footer.decode(wire.FileMetaData).row_groups[group.number].chunks
     leaves = footer.schema.leaves
-    return {
-        column.name: 1 + sum(chunks[n].size for n in leaves.get(column.name, ()))
-        for column in source.root.children
-    }
+    sizes = {}
+    for column in source.root.children:
+        # Never 0, since a column's weight is divided by its size.
+        sizes[column.name] = 1 + sum(chunks[leaf].size for leaf in leaves.get(column.name, ()))
+    return sizes
 
 
 def _choose_columns(sizes: dict[str, int]) -> dict[str, float]:
