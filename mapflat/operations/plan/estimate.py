@@ -11,10 +11,10 @@ import bisect
 import itertools
 import math
 from collections import Counter
-from dataclasses import replace
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from mapflat.flatten.columns import FlatColumn
 from mapflat.flatten.survey import Survey
@@ -119,11 +119,10 @@ def _probe(job: Job, source: SourceSchema, surveyed: Surveyed, bands: list[Band]
 def _from_middle(bands: list[Band]) -> Band:
     """The band with the dataset's middle byte, from the row group that has that byte on."""
     places = [(band, number) for band in bands for number in range(len(band.source_groups))]
-    ends = list(
-        itertools.accumulate(band.source_groups[number].sizes.size for band, number in places)
-    )
+    sizes = [band.source_groups[number].sizes.size for band, number in places]
+    ends = list(itertools.accumulate(sizes))
     band, number = places[bisect.bisect(ends, ends[-1] / 2)]
-    return msgspec.structs.replace(band, source_groups=band.source_groups[number:])
+    return replace(band, source_groups=band.source_groups[number:])
 
 
 def _gain_with_rows(quarter_sizer: ColumnSizer, field: FieldValues, size: float) -> float:
@@ -175,10 +174,7 @@ def _head(band: Band, decoded_bytes: float) -> Band:
     if first.sizes.decoded_size > decoded_bytes or len(band.output_groups) > 1:
         rows = math.ceil(first.rows * decoded_bytes / max(first.sizes.decoded_size, 1))
         return Band.of([first], [min(rows, band.batches[0])])
-    ends = list(
-        itertools.accumulate(
-            group.sizes.decoded_size for group in band.source_groups[:_MOST_PROBED_ROW_GROUPS]
-        )
-    )
+    candidates = band.source_groups[:_MOST_PROBED_ROW_GROUPS]
+    ends = list(itertools.accumulate(group.sizes.decoded_size for group in candidates))
     groups = band.source_groups[: bisect.bisect(ends, decoded_bytes)]
     return Band.of(groups, [sum(group.rows for group in groups)])
