@@ -10,12 +10,13 @@ from collections.abc import Iterator
 
 from mapflat.errors import damaged
 from mapflat.parquet import wire
-from mapflat.parquet.footer import FileSchema, Footer
+from mapflat.parquet.footer import FileSchema, Footer, encode_schema, parse_schema
 from mapflat.parquet.reader import check_thrift
 from mapflat.parquet.schema import Place, Stored
 
 # A second parse of a footer this small costs little beside the rest of the work on its part.
 _SMALL_FOOTER = 4 << 10
+_EMPTY_SCHEMA = parse_schema(encode_schema([wire.SchemaElement(name="schema", num_children=0)]))
 
 
 def checked_outline(footer: Footer, file_size: int, *, new_schema: bool) -> wire.FileOutline:
@@ -28,8 +29,10 @@ def checked_outline(footer: Footer, file_size: int, *, new_schema: bool) -> wire
     if new_schema:
         _check_names(footer)
         _check_map_keys(footer.schema.stored)
-    if new_schema or footer.size <= _SMALL_FOOTER:
         check_thrift(footer)
+    elif footer.size <= _SMALL_FOOTER:
+        # The bytes of this schema have passed already, and take two thirds of pyarrow's time.
+        check_thrift(Footer(_EMPTY_SCHEMA, footer.rest))
     return outline
 
 

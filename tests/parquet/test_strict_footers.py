@@ -50,13 +50,19 @@ def zeroed_runs(data):
 @pytest.mark.parametrize(
     ("write", "table"), [(by_pyarrow, FLAT), (by_pyarrow, ONLY_A_MAP), (by_duckdb, ONLY_A_MAP)]
 )
-def test_no_damaged_footer_passes_with_other_rows_or_unparsed(tmp_path, write, table, spoil):
+@pytest.mark.parametrize("follows_sound_part", [False, True])
+def test_no_damaged_footer_passes_with_other_rows_or_unparsed(
+    tmp_path, write, table, spoil, follows_sound_part
+):
     """A run publishes only as many rows as this outline has, or fails its row count check."""
     write(table, file := tmp_path / "part.parquet")
+    sound_schema = FooterReader().parse(file.read_bytes()).schema.prefix
     refused = 0
     for data in spoil(file.read_bytes()):
         try:
-            outline = checked_outline(FooterReader().parse(data), len(data), new_schema=True)
+            footer = FooterReader().parse(data)
+            is_known = follows_sound_part and footer.schema.prefix == sound_schema
+            outline = checked_outline(footer, len(data), new_schema=not is_known)
         except RefusedError:
             refused += 1
             continue
