@@ -107,7 +107,7 @@ class FlatRows:
 
 
 def _row_size(selected: SelectedRows) -> int:
-    return selected.sizes.size // max(selected.sizes.rows, 1)
+    return selected.sizes.value_size // max(selected.sizes.rows, 1)
 
 
 def _rows_per_file(selected: SelectedRows) -> int:

@@ -33,7 +33,7 @@ class StoredSizes(NamedTuple):
     """How large one table is in some files. Sizes are in bytes, before compression."""
 
     rows: int
-    size: int
+    value_size: int  # without the bit for each cell that may tell whether it is null
     chunks: int
     largest_row_group: int
 
@@ -41,7 +41,7 @@ class StoredSizes(NamedTuple):
     def total(cls, sizes: list[StoredSizes]) -> StoredSizes:
         return cls(
             rows=sum(summand.rows for summand in sizes),
-            size=sum(summand.size for summand in sizes),
+            value_size=sum(summand.value_size for summand in sizes),
             chunks=sum(summand.chunks for summand in sizes),
             largest_row_group=max((summand.largest_row_group for summand in sizes), default=0),
         )
@@ -169,9 +169,10 @@ def _sizes(file_set: FlatFileSet, table: str) -> StoredSizes:
     for file in itertools.chain.from_iterable(folders):
         row_groups += file.meta.row_groups
     sizes = [max(group.uncompressed_size, 0) for group in row_groups]
+    cells = sum(group.num_rows * len(group.columns) for group in row_groups)
     return StoredSizes(
         rows=sum(file.meta.num_rows for file in folders[0]),
-        size=sum(sizes),
+        value_size=max(sum(sizes) - cells // 8, 0),
         chunks=sum(len(group.columns) for group in row_groups),
         largest_row_group=max(sizes, default=0) * len(folders),
     )
