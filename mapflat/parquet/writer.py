@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import hashlib
+from collections import deque
 from collections.abc import Iterable, Mapping
-from threading import Thread
+from concurrent.futures import Future, ThreadPoolExecutor
 
 from msgspec.structs import replace
 
@@ -16,15 +17,21 @@ from mapflat.storage import Writable
 Placed = tuple[wire.ColumnMetaData, bytes | memoryview, str]
 
 _WORTH_A_CALL = 128 << 10
-_WORTH_A_THREAD = 1 << 20
+_WORTH_A_THREAD = 2 << 20
 _WRITTEN_AT_ONCE = 4 << 20
+# The hash may fall behind by so many writes, so that it stays busy while chunks are fetched.
+_MOST_BEING_HASHED = 6
 
 
 class FileWriter:
+    """Writes one file, and takes its SHA-256."""
+
     def __init__(self, out: Writable) -> None:
         self._out = out
         self._hash = hashlib.sha256()
-        self._hashing: Thread | None = None
+        # Hashing takes longer than writing, and other workers often have nothing to do meanwhile.
+        self._hasher = ThreadPoolExecutor(1)
+        self._being_hashed: deque[Future[None]] = deque()
         self._groups: list[wire.RowGroup] = []
         self.size = 0
         self._write([wire.MAGIC])
@@ -33,21 +40,20 @@ class FileWriter:
         size = sum(map(len, blocks))
         if size <= _WORTH_A_CALL * len(blocks):
             blocks = [b"".join(blocks)]
-        self._wait_for_hash()
-        if size < _WORTH_A_THREAD:
-            self._digest(blocks)
-        else:  # a file is written by one worker, often while the others have nothing to do
-            self._hashing = Thread(target=self._digest, args=(blocks,))
-            self._hashing.start()
+        if size < _WORTH_A_THREAD and not self._being_hashed:
+            self._add_to_hash(blocks)
+        else:
+            self._wait_for_hash(_MOST_BEING_HASHED)
+            self._being_hashed.append(self._hasher.submit(self._add_to_hash, blocks))
         for block in blocks:
             self._out.write(block)
         self.size += size
 
-    def _wait_for_hash(self) -> None:
-        if self._hashing:
-            self._hashing.join()
+    def _wait_for_hash(self, pending: int) -> None:
+        while len(self._being_hashed) > pending:
+            self._being_hashed.popleft().result()
 
-    def _digest(self, blocks: list[bytes | memoryview]) -> None:
+    def _add_to_hash(self, blocks: list[bytes | memoryview]) -> None:
         for block in blocks:
             self._hash.update(block)
 
@@ -74,5 +80,6 @@ class FileWriter:
     def finish(self, schema: OutputSchema, keys: Mapping[bytes, bytes]) -> str:
         """Write the footer, and give the file's SHA-256."""
         self._write([schema.footer(self._groups, keys)])
-        self._wait_for_hash()
+        self._wait_for_hash(0)
+        self._hasher.shutdown()
         return self._hash.hexdigest()

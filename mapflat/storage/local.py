@@ -8,10 +8,11 @@ import fcntl
 import os
 import shutil
 import stat
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Self
+from typing import BinaryIO, Self
 
 from mapflat.storage.location import Entry, Listing, Location, Writable, temporary_name
 
@@ -19,12 +20,34 @@ from mapflat.storage.location import Entry, Listing, Location, Writable, tempora
 _AT_FDCWD = -100
 _RENAME_EXCHANGE = 2
 
+# The flag of Linux's sync_file_range that starts writing and does not wait.
+_START_WRITING = 2
+_WRITTEN_AHEAD_AT_ONCE = 8 << 20
+
 _LOCK_POLL_SECONDS = 0.05
 
 
 def _entry(name: str, info: os.stat_result) -> Entry:
     # ctime catches a file that was replaced by one of the same size and modification time.
     return Entry(name, info.st_size, f"{info.st_mtime_ns}-{info.st_ctime_ns}", info.st_mtime)
+
+
+class _WrittenAhead:
+    """A file that the disk starts on while it is written, which leaves fsync little to wait for."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self._unstarted = 0
+
+    def write(self, data: bytes | memoryview) -> None:
+        self._file.write(data)
+        self._unstarted += len(data)
+        if self._unstarted >= _WRITTEN_AHEAD_AT_ONCE and sys.platform == "linux":
+            # Only a hint. Any error shows in the fsync that follows.
+            whole_file = ctypes.c_int64(0)
+            libc = ctypes.CDLL(None)
+            libc.sync_file_range(self._file.fileno(), whole_file, whole_file, _START_WRITING)
+            self._unstarted = 0
 
 
 class LocalLocation(Location):
@@ -109,7 +132,7 @@ class LocalLocation(Location):
     @contextmanager
     def create(self, *, durable: bool = False) -> Iterator[Writable]:
         with self._replacement() as temporary, open(temporary, "wb", buffering=1 << 18) as file:
-            yield file
+            yield _WrittenAhead(file) if durable else file
             if durable:
                 file.flush()
                 os.fsync(file.fileno())
