@@ -139,8 +139,9 @@ class DuckDbEngine:
         selected = ",".join(f"#{position + 1}" for position in columns)
         rows = f"select {ROW_POSITION}, {selected} from {self._scan([file])}"
         in_window = f"#1 >= {window.start} and #1 < {window.stop}"
-        tests = [f"#{number + 2} notnull" for number in range(len(columns))]
-        filled = " or ".join([f"#1 = {window.start}", *tests])
+        # DuckDB goes through a conjunction faster than through the same test with "or".
+        all_null = " and ".join(f"#{number + 2} isnull" for number in range(len(columns)))
+        filled = f"#1 = {window.start} or ({all_null}) is not true"
         return self._batches(f"from ({rows}) where {in_window} and ({filled})", VECTOR_ROWS)
 
     def count_rows(self, file: SizedFile) -> int:
