@@ -41,12 +41,18 @@ def _objects(column: pa.ChunkedArray) -> list[object]:
     return [document.get(ID_MAP, document) for document in documents]
 
 
+def _compared_names(file: pq.ParquetFile) -> set[str]:
+    """The file's columns but for companions and the partition key, which only some files have."""
+    names = {name for name in file.schema.names if not name.endswith(_COMPANION_ENDINGS)}
+    return names - {_PARTITION_KEY}
+
+
 def _first_difference(our_files: list[Path], their_files: list[Path]) -> str | None:
     """The name of a column that only one side has, or in which the two differ."""
     ours = [pq.ParquetFile(file) for file in our_files]
     theirs = [pq.ParquetFile(file) for file in their_files]
-    our_names = {name for name in ours[0].schema.names if not name.endswith(_COMPANION_ENDINGS)}
-    their_names = set(theirs[0].schema.names) - {_PARTITION_KEY}
+    our_names = _compared_names(ours[0])
+    their_names = _compared_names(theirs[0])
     if our_names != their_names:
         return min(our_names ^ their_names)
     names = sorted(our_names)
