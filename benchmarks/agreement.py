@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 from pathlib import Path
 
@@ -77,7 +78,10 @@ def require_agreement(ours: Path, theirs: Path) -> None:
         steps = file.parent.relative_to(ours).parts
         datasets.add(Path(*(step for step in steps if "=" not in step)))
     for dataset in datasets:
-        pairs = zip(_partitions(ours / dataset), _partitions(theirs / dataset), strict=True)
-        for our_files, their_files in pairs:
+        our_partitions = _partitions(ours / dataset)
+        their_partitions = _partitions(theirs / dataset)
+        if len(our_partitions) == 1:  # as from a Delta Lake or Iceberg table, whose key is a column
+            their_partitions = [list(itertools.chain(*their_partitions))]
+        for our_files, their_files in zip(our_partitions, their_partitions, strict=True):
             if column := _first_difference(our_files, their_files):
                 raise AssertionError(f"{theirs / dataset} differs in column {column}")
