@@ -1,12 +1,11 @@
-import dagster as dg
 import pytest
 
-from tests.support.dags import Site
+from tests.support.dags import Site, new_instance
 
 
 @pytest.fixture
 def site(lake):
-    with dg.instance_for_test() as instance:
+    with new_instance() as instance:
         yield Site(lake, instance)
 
 

@@ -2,7 +2,6 @@
 
 import datetime as dt
 import json
-import os
 import random
 import subprocess
 import sys
@@ -14,12 +13,12 @@ import pytest
 
 import mapflat
 from mapflat import unflatten
-from tests.support.generate import random_rules, random_split, random_table
+from tests.support.generate import random_rules, random_split, random_table, seeds
 from tests.support.lake import maps, rows_of
 from tests.support.targets import every_type
 from tests.support.views import PARSE_JSON, documents
 
-SEEDS = range(int(os.environ.get("MAPFLAT_TEST_SEEDS", "60")))
+SEEDS = seeds(60)
 
 
 @pytest.mark.parametrize("seed", SEEDS)

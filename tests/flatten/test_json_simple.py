@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import os
 import random
 
 import numpy as np
@@ -17,9 +16,10 @@ from mapflat.flatten.substrings import PaddedText, Substrings
 from mapflat.parquet import types
 from mapflat.parquet import vector as vec
 from mapflat.parquet.schema import Node
+from tests.support.generate import seeds
 from tests.support.lake import Lake, rows_of
 
-SEEDS = range(int(os.environ.get("MAPFLAT_TEST_SEEDS", "20")))
+SEEDS = seeds(20)
 PARSE = 'defaults.columns.j.action = "parse_json"'
 WORDS = ["", "a", "b", ":", ",", " ", "{", "}", ": ", "é", "null", "1", "[", '"', "\\", "\n"]
 

@@ -84,5 +84,5 @@ def test_more_pairs_of_parent_and_key_than_32_bits_hold_keep_their_paths():
     addresses = Addresses([(n,) for n in range(parents)], Grid(2, parents))
     items = Items(node, to_vector(array, node), addresses, None)
     below, _ = items.addresses_of(items.used, items.paths(items.used))
-    paths = [below.paths[number] for number in below.cells.path_numbers]
+    paths = [below.paths[number] for number in below.positions.path_numbers]
     assert paths == [(n % parents, str(key)) for n, key in enumerate(keys)]

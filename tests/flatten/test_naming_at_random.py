@@ -1,6 +1,5 @@
 """Random naming rules change names and nothing else, whenever in a dataset's life they come."""
 
-import os
 import random
 import shutil
 
@@ -9,11 +8,11 @@ import pyarrow as pa
 import pytest
 
 import mapflat
-from tests.support.generate import WORDS, random_split
+from tests.support.generate import WORDS, random_split, seeds
 from tests.support.lake import Lake, comparable, rows_of
 from tests.support.views import numbered_table
 
-SEEDS = range(int(os.environ.get("MAPFLAT_TEST_SEEDS", "16")))
+SEEDS = seeds(16)
 # Chosen to meet the generator's own names, and each other.
 LABELS = ["m", "a", "b", "A", "m_a", "s", "0", "b_c", "_row"]
 PATTERNS = [("^[ms]_", ""), ("_[ab]", "_a"), (".*", "x"), (r"^(.)_(.+)", r"\2_\1"), ("_", " ")]

@@ -3,7 +3,6 @@
 import itertools
 import json
 import math
-import os
 import random
 from collections import Counter
 from unittest import mock
@@ -15,9 +14,10 @@ from mapflat.flatten import item_choice
 from mapflat.parquet import types
 from mapflat.parquet import vector as vec
 from mapflat.tuning import Tuning
+from tests.support.generate import seeds
 from tests.support.lake import maps
 
-SEEDS = range(int(os.environ.get("MAPFLAT_TEST_SEEDS", "12")))
+SEEDS = seeds(12)
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -2,7 +2,6 @@
 
 import datetime as dt
 import json
-import os
 import random
 import shutil
 from collections import Counter
@@ -13,10 +12,10 @@ import pytest
 
 import mapflat
 from tests.support import tamper
-from tests.support.generate import random_split
+from tests.support.generate import random_split, seeds
 from tests.support.lake import maps, rows_of
 
-SEEDS = range(int(os.environ.get("MAPFLAT_TEST_SEEDS", "15")))
+SEEDS = seeds(15)
 PARSE_JSON = '[defaults.columns.j]\naction = "parse_json"\n'
 CARRY = '[defaults.columns.items]\naction = "explode"\ncarry = ["id", "value"]\n'
 TYPED = '[defaults]\nfold_partitions = true\npartition_types = { day = "date", hour = "int32" }\n'

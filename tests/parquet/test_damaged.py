@@ -1,6 +1,5 @@
 """Files that cannot be read are refused by file and cause, and never skipped."""
 
-import os
 import random
 
 import pyarrow as pa
@@ -9,10 +8,10 @@ import pytest
 from thrift.Thrift import TType
 
 from tests.support import footers
-from tests.support.generate import random_table
+from tests.support.generate import random_table, seeds
 from tests.support.lake import maps, rows_of
 
-SEEDS = range(int(os.environ.get("MAPFLAT_TEST_SEEDS", "60")))
+SEEDS = seeds(60)
 
 
 def lzo(file):

@@ -17,7 +17,7 @@ from psycopg import sql
 import mapflat
 from benchmarks.workloads import generate
 from mapflat.operations.ddl import ddl
-from tests.support.generate import random_rules
+from tests.support.generate import random_rules, seeds
 from tests.support.lake import maps, read
 from tests.support.postgres import postgres_url  # noqa: F401
 from tests.support.targets import AWKWARD, awkward, toml_for, wide_maps, write_every_type
@@ -32,7 +32,7 @@ from tests.support.views import (
 
 pytestmark = pytest.mark.services
 POSTGRES = toml_for("postgres")
-SEEDS = range(int(os.environ.get("MAPFLAT_TEST_SEEDS", "30")))
+SEEDS = seeds(30)
 
 
 @pytest.fixture

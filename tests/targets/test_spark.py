@@ -2,7 +2,6 @@
 
 import datetime as dt
 import json
-import os
 import random
 import uuid
 
@@ -10,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 from mapflat.operations.ddl import ddl
-from tests.support.generate import random_rules
+from tests.support.generate import random_rules, seeds
 from tests.support.lake import maps
 from tests.support.spark import spark  # noqa: F401
 from tests.support.targets import AWKWARD, awkward, toml_for, write_every_type
@@ -24,7 +23,7 @@ from tests.support.views import (
 )
 
 pytestmark = pytest.mark.spark
-SEEDS = range(int(os.environ.get("MAPFLAT_TEST_SEEDS", "10")))
+SEEDS = seeds(10)
 
 
 @pytest.fixture
