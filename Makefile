@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 # Without bytecode, each process that a test starts would compile mapflat again.
-PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
+PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n auto --maxprocesses 4
 
 .PHONY: install demo test test-slow bench lint
 
@@ -12,10 +12,11 @@ demo: install
 	$(BIN)/mapflat demo
 
 test: $(VENV)/with-test
-	$(PYTEST)
+	$(PYTEST) --dist worksteal
 
+# The tests of one file share their servers.
 test-slow: $(VENV)/with-ci
-	$(PYTEST) -m "spark or browser or services or install or producers or more_seeds"
+	$(PYTEST) --dist loadfile -m "spark or browser or services or install or producers or more_seeds"
 
 bench: $(VENV)/with-bench
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -12,7 +12,7 @@ from msgspec import Struct
 class Tuning(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Sizes are in bytes."""
 
-    # The memory of a unit, unless a budget asks for more or allows less. Larger is no faster.
+    # A unit's memory, unless a budget asks for more or allows less. It bounds a worker's peak.
     unit_memory: int = 256 << 20
     # However small the budget. Below this, the time goes to handling units and not to their rows.
     least_unit_memory: int = 1 << 20
