@@ -1,3 +1,3 @@
 """The release number, on its own so that packaging can read it without imports."""
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"

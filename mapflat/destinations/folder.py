@@ -11,7 +11,8 @@ A dataset may have several output folders. Each is named by a `suffix` to the da
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from mapflat.destinations.destination import Destination
 from mapflat.destinations.move import FileCopy, FileMover
@@ -149,8 +150,7 @@ class _FolderMover(FileMover):
         self._delete_all(copy.origin for copy in copies)
 
 
-@dataclass(frozen=True, kw_only=True)
-class _FolderSwitch:
+class _FolderSwitch(Struct, frozen=True, kw_only=True):
     """How far the switch of one output folder has come, and the steps that finish it."""
 
     suffix: str

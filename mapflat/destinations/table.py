@@ -8,9 +8,9 @@ A file is deleted from a table's folder only if no published or retained version
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from mapflat.config.settings import Placement
@@ -123,8 +123,7 @@ def _changed_by_another(log: TableLog, change: str, *, is_published: bool) -> Re
     )
 
 
-@dataclass(frozen=True)
-class _TableSwitch:
+class _TableSwitch(Struct, frozen=True):
     """The switch of one table. `old` and `new` have the sizes of its files, by path."""
 
     log: TableLog

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 from msgspec.structs import replace
 
 from mapflat.flatten import json_numbers, literals
@@ -20,8 +20,7 @@ from mapflat.parquet.schema import ANY_LEAF, Node
 from mapflat.parquet.vector import Array, Mask, Vector
 
 
-@dataclass(frozen=True)
-class _ValuesInRows:
+class _ValuesInRows(Struct, frozen=True):
     """Values, and for each the number of the row that it is in."""
 
     rows: Array

@@ -5,7 +5,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
@@ -46,8 +45,7 @@ def path_size_and_time(part: SourcePart | PartRecord | Entry) -> tuple[str, int,
     return part.path, part.size, part.modified
 
 
-@dataclass(frozen=True)
-class Assessment:
+class Assessment(Struct, frozen=True, dict=True):
     """A dataset's source and output, compared with its state. Each finding is made when asked.
 
     Without `read_files`, a part or flat file that was only copied or touched counts as changed.

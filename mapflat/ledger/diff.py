@@ -10,7 +10,8 @@ Nothing here reads a file or a clock.
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from mapflat.config.settings import SourceChanges
 from mapflat.errors import RefusedError
@@ -21,8 +22,7 @@ from mapflat.sources.snapshot import SourcePart
 from mapflat.text import counted
 
 
-@dataclass(frozen=True)
-class MigratedParts:
+class MigratedParts(Struct, frozen=True):
     """The parts whose rows are published, and what is known of their originals, by id."""
 
     parts: Sequence[PartRecord] = ()
@@ -30,22 +30,21 @@ class MigratedParts:
     retired: frozenset[str] = frozenset()  # listed by `retire` as safe for the user to delete
 
 
-@dataclass
-class Change:
+class Change(Struct):
     """What a run does with each part. Each migrated part is in exactly one list of PartRecords."""
 
-    added: list[SourcePart] = field(default_factory=list)
+    added: list[SourcePart] = []
     # From the id of a replaced part to the new file at its path, where there is one.
-    rewritten: dict[str, SourcePart] = field(default_factory=dict)
+    rewritten: dict[str, SourcePart] = {}
 
     # The rows of these leave the output: for newer parts, or under "mirror" with no successor.
-    replaced: list[PartRecord] = field(default_factory=list)
-    removed: list[PartRecord] = field(default_factory=list)
+    replaced: list[PartRecord] = []
+    removed: list[PartRecord] = []
 
     # The rows of these stay. The original is unchanged, has just vanished, or vanished earlier.
-    kept: list[PartRecord] = field(default_factory=list)
-    expired: list[PartRecord] = field(default_factory=list)
-    expired_before: list[PartRecord] = field(default_factory=list)
+    kept: list[PartRecord] = []
+    expired: list[PartRecord] = []
+    expired_before: list[PartRecord] = []
 
     @property
     def leaving(self) -> set[str]:
@@ -90,18 +89,17 @@ class AmbiguousChangeError(RefusedError):
     """The listing does not tell whether rows should stay. `source_changes` decides."""
 
 
-@dataclass
-class _PartitionDiff:
+class _PartitionDiff(Struct):
     """One partition's parts, sorted by what the listing shows of each."""
 
     name: str
-    new: list[SourcePart] = field(default_factory=list)
-    unchanged: list[PartRecord] = field(default_factory=list)
-    rewritten: list[tuple[PartRecord, SourcePart]] = field(default_factory=list)
-    missing: list[PartRecord] = field(default_factory=list)  # since the last run
-    missing_before: list[PartRecord] = field(default_factory=list)
+    new: list[SourcePart] = []
+    unchanged: list[PartRecord] = []
+    rewritten: list[tuple[PartRecord, SourcePart]] = []
+    missing: list[PartRecord] = []  # since the last run
+    missing_before: list[PartRecord] = []
     # Those of `missing` that `retire` did not list, so that nothing says why they went.
-    unexplained: list[PartRecord] = field(default_factory=list)
+    unexplained: list[PartRecord] = []
 
     @property
     def label(self) -> str:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Collection
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from mapflat.ledger.manifest import FileKey, FileSet, FileSetKey, OutputFile
 from mapflat.ledger.records import Version
@@ -15,16 +16,15 @@ from mapflat.storage import Entry, Location
 from mapflat.storage.listing import files_in
 
 
-@dataclass
-class Damage:
+class Damage(Struct):
     """How a dataset's folders differ from its version."""
 
-    file_sets: list[FileSet] = field(default_factory=list)  # with a file missing or altered
-    problems: dict[FileSetKey, str] = field(default_factory=dict)  # what is wrong with each
-    altered: list[FileSet] = field(default_factory=list)  # those whose problem is an altered file
-    foreign: list[str] = field(default_factory=list)  # data files that the version lacks
+    file_sets: list[FileSet] = []  # with a file missing or altered
+    problems: dict[FileSetKey, str] = {}  # what is wrong with each
+    altered: list[FileSet] = []  # those whose problem is an altered file
+    foreign: list[str] = []  # data files that the version lacks
     # The stamps of intact files that were touched or copied.
-    new_stamps: dict[FileKey, str] = field(default_factory=dict)
+    new_stamps: dict[FileKey, str] = {}
     log_problem: str | None = None  # why a table's readers would not see the version's files
 
     @property

@@ -9,8 +9,9 @@ import os
 import time
 from collections.abc import Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 from mapflat.config import ConfigLike
 from mapflat.destinations.pruning import has_files_to_prune
@@ -130,8 +131,7 @@ def is_small_migration(assessment: Assessment) -> bool:
     return is_small(assessment.dataset, max(assessment.dataset.size, published_size))
 
 
-@dataclass(frozen=True)
-class _Triage:
+class _Triage(Struct, frozen=True):
     """The datasets by the run that they need, as far as that can be told without their locks."""
 
     names: list[str]  # of all, in their order
@@ -207,8 +207,7 @@ def _require_visible(places: Sequence[Location]) -> None:
             )
 
 
-@dataclass(frozen=True, kw_only=True)
-class _MigrateRun:
+class _MigrateRun(Struct, frozen=True, kw_only=True):
     """What one call of `migrate` sends to a worker with each dataset."""
 
     workspace: Workspace

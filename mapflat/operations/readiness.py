@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal
 
 from msgspec import Struct
@@ -28,8 +27,7 @@ class Disappearance(Struct, frozen=True, array_like=True):
     since: float
 
 
-@dataclass(frozen=True)
-class PastRun:
+class PastRun(Struct, frozen=True):
     """A run for the same change. One that was killed or terminated left nothing in the ledger."""
 
     ending: Literal["succeeded", "failed", "terminated"]

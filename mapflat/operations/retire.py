@@ -9,7 +9,6 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 from concurrent.futures import Executor
-from dataclasses import dataclass
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -99,8 +98,7 @@ def retire(
     return Retirement(files, blocked, bytes=sum(result.bytes for result in results))
 
 
-@dataclass(frozen=True)
-class _Retirer:
+class _Retirer(Struct, frozen=True):
     workspace: Workspace
     run_id: str
     accept_dropped: bool

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -160,8 +159,7 @@ def _rows_to_overflow(surveyed: Surveyed, total_rows: int) -> int:
     return needed
 
 
-@dataclass(frozen=True)
-class _SurveyTask:
+class _SurveyTask(Struct, frozen=True):
     folder: Location
     spec: FlattenSpec
     unit: Unit

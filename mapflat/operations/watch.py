@@ -6,10 +6,10 @@ This only reads.
 from __future__ import annotations
 
 import hashlib
-from dataclasses import dataclass, replace
 from functools import cached_property
 
-import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
 
 from mapflat.errors import MapflatError
 from mapflat.ledger.assessment import Assessment
@@ -22,8 +22,7 @@ from mapflat.sources.snapshot import Dataset
 from mapflat.workspace import Workspace
 
 
-@dataclass(frozen=True)
-class WatchedDataset:
+class WatchedDataset(Struct, frozen=True, dict=True):
     """A dataset at one moment. `line` is what `mapflat status` says of it."""
 
     assessment: Assessment
@@ -107,7 +106,7 @@ def look_at(workspace: Workspace, dataset: Dataset) -> WatchedDataset:
         settings = workspace.config.settings(dataset.name)
         assessment = Assessment(workspace.store, state, dataset, settings)
         line = dataset_status(assessment)
-        line = msgspec.structs.replace(line, status="failed", reason=explain(error))
+        line = replace(line, status="failed", reason=explain(error))
         return WatchedDataset(assessment, line, is_readable=False)
 
 
@@ -157,7 +156,7 @@ def _status_in_doubt(by_listing: Assessment) -> DatasetStatus:
     if by_listing.output_status.status != "stale" or by_listing.dataset.problem or differs:
         return line
     reason = "files were touched or written again, and a run has to read them to tell which"
-    return msgspec.structs.replace(line, status="stale", reason=reason, warnings=())
+    return replace(line, status="stale", reason=reason, warnings=())
 
 
 def _bytes_in_doubt(assessment: Assessment) -> int:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from mapflat.descriptions.columns import ColumnDescriptions, FieldDescription
 from mapflat.descriptions.common import from_json
@@ -16,8 +17,7 @@ from mapflat.output.nesting import nested_fields, tables_in
 from mapflat.parquet.schema import Node, Place
 
 
-@dataclass(frozen=True)
-class BeforeCasts:
+class BeforeCasts(Struct, frozen=True):
     """What a part had at the places that are cast."""
 
     types: OwnTypes = ()
@@ -31,8 +31,7 @@ class BeforeCasts:
         )
 
 
-@dataclass(frozen=True)
-class Run:
+class Run(Struct, frozen=True):
     """The rows of a set from `start` to `end`, whose parts were alike."""
 
     file_set: FlatFileSet

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from mapflat.config import Settings
 from mapflat.execution.runner import Progress, Runner
@@ -11,8 +11,7 @@ from mapflat.storage import Location
 from mapflat.tuning import Tuning
 
 
-@dataclass(frozen=True)
-class Job:
+class Job(Struct, frozen=True):
     """One dataset with its settings, and the workers that its tasks go to."""
 
     dataset: Dataset

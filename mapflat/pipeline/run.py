@@ -11,11 +11,10 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from functools import cached_property
 from typing import Literal
 
-import msgspec
+from msgspec.structs import replace
 
 from mapflat.destinations import switching
 from mapflat.destinations.locking import Waiting, locked
@@ -244,7 +243,7 @@ class Migration:
             version = self._records.with_todays_source(version)
             if assessment.change.expired:
                 expired = assessment.change.counts
-        state = msgspec.structs.replace(
+        state = replace(
             self.state,
             current=version,
             held=self.state.held if assessment.is_held else None,
@@ -314,7 +313,7 @@ class Migration:
         failure = Failure(entry.time, inputs, status, message, may_pass, attempts)
         self._store.record(entry)
         refused = state.refused_parts | self._unmigrated_parts()
-        self._store.save(msgspec.structs.replace(state, failure=failure, refused_parts=refused))
+        self._store.save(replace(state, failure=failure, refused_parts=refused))
 
     def _unmigrated_parts(self) -> dict[str, str]:
         """The partition of each listed part that is not published, by its path."""

@@ -6,7 +6,6 @@ It reads the first rows of a few parts, and writes nothing.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -80,8 +79,7 @@ def _rows_that_fit(group: SourceRowGroup, capacity: Capacity) -> int:
     return math.ceil(group.rows * capacity.unit_memory / max(group.sizes.largest_column, 1))
 
 
-@dataclass(frozen=True)
-class _SampleTask:
+class _SampleTask(Struct, frozen=True):
     folder: Location
     spec: FlattenSpec
     unit: Unit

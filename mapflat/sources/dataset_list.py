@@ -9,8 +9,9 @@ import tempfile
 import weakref
 import zlib
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import IO, Any, overload
+
+from msgspec import Struct
 
 from mapflat.sources.snapshot import Dataset, Skipped
 from mapflat.storage import Location
@@ -18,8 +19,7 @@ from mapflat.text import natural_order
 from mapflat.tuning import Tuning
 
 
-@dataclass(frozen=True, slots=True)
-class _OnDisk:
+class _OnDisk(Struct, frozen=True):
     """Where a dataset lies in the temporary file."""
 
     name: str

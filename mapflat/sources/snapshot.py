@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-from dataclasses import dataclass
 from functools import cached_property
 
 import msgspec
@@ -46,8 +45,7 @@ class Skipped(Struct, frozen=True):
         return self.reason == SIDE_FILE
 
 
-@dataclass(frozen=True)
-class Dataset:
+class Dataset(Struct, frozen=True, dict=True):
     """The files that are migrated together, under one name."""
 
     name: str

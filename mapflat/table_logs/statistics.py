@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import struct
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from mapflat.parquet import wire
 from mapflat.parquet.footer import FooterReader
@@ -17,15 +18,13 @@ from mapflat.storage import Location
 Bound = int | float | bytes
 
 
-@dataclass(frozen=True)
-class ColumnStatistics:
+class ColumnStatistics(Struct, frozen=True):
     field: Node
     nulls: int
     bounds: tuple[Bound, Bound] | None  # the least and the greatest value, where they are known
 
 
-@dataclass(frozen=True)
-class FileStatistics:
+class FileStatistics(Struct, frozen=True):
     rows: int
     columns: list[ColumnStatistics]
 

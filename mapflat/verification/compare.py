@@ -5,11 +5,10 @@ A column that DuckDB cannot read is left to the content digest. Nothing is writt
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 import pyarrow as pa
 from msgspec import Struct, structs
+from msgspec.structs import replace
 
 from mapflat.errors import RefusedError
 from mapflat.execution.capacity import memory_slot

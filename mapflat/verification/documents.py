@@ -8,9 +8,10 @@ from __future__ import annotations
 
 import json
 import math
-from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
+
+from msgspec import Struct
 
 from mapflat.verification.verdict import UnreadableError
 
@@ -22,8 +23,7 @@ class JsonObject(tuple[tuple[str, Any], ...]):
     """An object, as its pairs of key and value."""
 
 
-@dataclass(frozen=True, eq=False)
-class JsonNumber:
+class JsonNumber(Struct, frozen=True, eq=False):
     """A number as it was written. It equals its other spellings, but 1 is not 1.0."""
 
     text: str

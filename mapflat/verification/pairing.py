@@ -7,7 +7,9 @@ format 1, which do not say where a part ends, it may read the footers of the sou
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass, replace
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from mapflat.ledger.assessment import Assessment
 from mapflat.ledger.manifest import FileSet, PartRecord, RowRange, rows_by_parts
@@ -19,8 +21,7 @@ from mapflat.verification.published import PublishedSet
 PartIds = tuple[str, ...]
 
 
-@dataclass(frozen=True, kw_only=True)
-class PartPairing:
+class PartPairing(Struct, frozen=True, kw_only=True):
     """The published parts, each with its flat rows and, if it has one, its original."""
 
     sets: list[PublishedSet]  # all with ranges, and a part's rows in their order

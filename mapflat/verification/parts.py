@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
-
 import numpy as np
-from msgspec import structs
+from msgspec import Struct, structs
+from msgspec.structs import replace
 
 from mapflat.ledger.manifest import MAIN_TABLE
 from mapflat.pipeline.discover.stage import SourceSchema, source_schema
@@ -21,13 +20,12 @@ from mapflat.verification.task_planning import plan_tasks
 from mapflat.verification.verdict import Difference, MismatchError, Substitute, earliest
 
 
-@dataclass
-class PartFindings:
+class PartFindings(Struct):
     """What the comparison of some parts found."""
 
-    problems: list[str] = field(default_factory=list)
+    problems: list[str] = []
     difference: Difference | None = None
-    substitutes: set[Substitute] = field(default_factory=set)
+    substitutes: set[Substitute] = set()
     dropped: tuple[str, ...] = ()  # the source's columns that rules leave out
 
     def add(self, other: PartFindings) -> None:

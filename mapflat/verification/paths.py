@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from msgspec import Struct
 
 from mapflat.flatten.columns import Branch, FlatColumn
 from mapflat.flatten.survey import Role
@@ -142,8 +142,7 @@ def _distinct_keys(keys: pa.Array, node: Node, first_length: int) -> tuple[list[
     return plain.from_array(distinct, node), numbers
 
 
-@dataclass(frozen=True)
-class PathValues:
+class PathValues(Struct, frozen=True):
     """Source values in row order, each with its row in the batch and the number of its path."""
 
     group: PathGroup

@@ -8,12 +8,12 @@ and a time or timestamp a count of nanoseconds.
 from __future__ import annotations
 
 import itertools
-from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from msgspec import Struct
 from msgspec.structs import replace
 
 from mapflat.parquet.schema import Node
@@ -28,8 +28,7 @@ _DUCKDB_INFINITIES = (2**63 - 1, 1 - 2**63)
 _MOST_SHOWN_CHARACTERS = 200
 
 
-@dataclass(frozen=True, eq=False)
-class _TextOrObject:
+class _TextOrObject(Struct, frozen=True, eq=False):
     """A string under parse_json, which the output may hold either as it was or parsed."""
 
     text: str

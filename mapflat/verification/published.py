@@ -7,9 +7,9 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from mapflat.config import Settings
@@ -47,8 +47,7 @@ class StoredSizes(NamedTuple):
         )
 
 
-@dataclass(frozen=True, kw_only=True)
-class PublishedSet:
+class PublishedSet(Struct, frozen=True, kw_only=True):
     """What the footers of one file set say. Far less than the footers themselves is kept."""
 
     version: str
@@ -71,8 +70,7 @@ class PublishedSet:
         return self.sizes[table].rows
 
 
-@dataclass(frozen=True, kw_only=True)
-class PublishedFiles:
+class PublishedFiles(Struct, frozen=True, kw_only=True):
     sets: list[PublishedSet]
     tables: dict[str, FlatTable]  # the main table, then the exploded columns
     suffixes: dict[str, list[str]]  # of each table's folders

@@ -9,9 +9,10 @@ import bisect
 import itertools
 import math
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
 
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
 
 from mapflat.flatten.columns import FlatColumn, FlatTable
 from mapflat.ledger.manifest import MAIN_TABLE, RowNumbers
@@ -25,8 +26,7 @@ Interval = tuple[int, int]
 _COUNTS_PER_BATCH = 1 << 16
 
 
-@dataclass(frozen=True)
-class RowRuns:
+class RowRuns(Struct, frozen=True):
     """Consecutive runs of rows, each with a label: its partition, or its first row's number."""
 
     labels: Numbers
@@ -54,8 +54,7 @@ class RowRuns:
         return self.labels[self.runs_at(rows)]
 
 
-@dataclass(frozen=True, kw_only=True)
-class FolderColumns:
+class FolderColumns(Struct, frozen=True, kw_only=True):
     """Some columns of a table that lie in one folder, and the files to read them from."""
 
     names: list[str]
@@ -66,8 +65,7 @@ class FolderColumns:
     newest_positions: Positions
 
 
-@dataclass(frozen=True, kw_only=True)
-class SelectedRows:
+class SelectedRows(Struct, frozen=True, kw_only=True):
     """The rows of one flat table that are compared."""
 
     table: FlatTable

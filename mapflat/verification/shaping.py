@@ -10,10 +10,10 @@ Fields go by position. Any array may have Arrow's null type instead.
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+from msgspec import Struct
 
 from mapflat.config import ColumnRule, Settings
 from mapflat.parquet.julian import Calendar
@@ -44,8 +44,7 @@ def shape_output(array: pa.Array, node: Node) -> pa.Array:
     return Shaper(settings=None, calendar=None).shape(array, node, node)
 
 
-@dataclass(frozen=True)
-class Shaper:
+class Shaper(Struct, frozen=True):
     """Shapes the columns of parts that have one calendar."""
 
     settings: Settings | None

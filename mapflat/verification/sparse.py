@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
+from msgspec import Struct
 
 from mapflat.verification.arrays import Numbers, present
 
 
-@dataclass(frozen=True)
-class SparseColumn:
+class SparseColumn(Struct, frozen=True):
     """A column of `length` rows, which has `values` in `rows` and is null in all others."""
 
     length: int

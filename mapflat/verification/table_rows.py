@@ -8,11 +8,11 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from decimal import Decimal
 from uuid import UUID
 
 import pyarrow as pa
+from msgspec import Struct
 from msgspec.structs import replace
 
 from mapflat.parquet import wire
@@ -95,8 +95,7 @@ def _require_count(part: Part, live: int) -> None:
         )
 
 
-@dataclass(frozen=True)
-class _FieldFinder:
+class _FieldFinder(Struct, frozen=True):
     """Finds a table's fields in one data file. With each array it gives the node that it is of."""
 
     table: TableSchema

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from msgspec import Struct
 
 from mapflat.config import Settings
 from mapflat.execution.capacity import Capacity
@@ -20,8 +20,7 @@ from mapflat.verification.selection import RowRuns, SelectedRows
 from mapflat.verification.verdict import Difference
 
 
-@dataclass(frozen=True, kw_only=True)
-class ComparisonTask:
+class ComparisonTask(Struct, frozen=True, kw_only=True, dict=True):
     folder: Location  # of the source
     source: SourceSchema
     tables: dict[str, SelectedRows]

@@ -10,10 +10,10 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 from msgspec import structs
+from msgspec.structs import replace
 
 from mapflat.ledger.manifest import MAIN_TABLE
 from mapflat.verification.engine import VECTOR_ROWS

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from mapflat.config import Config, ConfigLike, as_config, with_setting
@@ -129,8 +129,7 @@ def _one_target(config: Config, datasets: list[str], *, views: bool) -> Target:
     return target
 
 
-@dataclass
-class _DdlWriter:
+class _DdlWriter(Struct):
     """Writes each dataset's statements, under names that no two tables or views share."""
 
     target: Target

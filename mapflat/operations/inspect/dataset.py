@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import dataclasses
 import glob
 from collections.abc import Sequence
-from dataclasses import dataclass
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from mapflat.config import ColumnRule, Settings
@@ -36,8 +35,7 @@ _PHYSICAL_PARTS = 256
 _NO_COLUMN_LIMIT = 1_000_000
 
 
-@dataclass(frozen=True)
-class Inspector:
+class Inspector(Struct, frozen=True):
     patterns: tuple[str, ...]
     exact: bool
     physical: bool
@@ -142,7 +140,7 @@ class Inspector:
         settings = Settings(
             sample_rows=self.sample_rows, max_columns=_NO_COLUMN_LIMIT, columns=rules
         )
-        return Job(dataclasses.replace(dataset, parts=parts, problem=None), settings, runner)
+        return Job(replace(dataset, parts=parts, problem=None), settings, runner)
 
     def _parts(self, dataset: Dataset, footers: PartSchemas, count: int) -> tuple[SourcePart, ...]:
         """Readable parts from the first to the last, and one of each schema."""

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from mapflat.config import Settings
 from mapflat.descriptions.int96 import Int96Zones
@@ -23,14 +24,13 @@ _PARTS_PER_TASK = 256
 _AT_ONCE = 64
 
 
-@dataclass
-class PartSchemas:
+class PartSchemas(Struct):
     """The readable parts by schema, the rows of each, and why the others cannot be read."""
 
-    schemas: dict[Node, list[str]] = field(default_factory=dict)
-    rows: dict[str, int] = field(default_factory=dict)
+    schemas: dict[Node, list[str]] = {}
+    rows: dict[str, int] = {}
     row_groups: int = 0
-    problems: list[str] = field(default_factory=list)
+    problems: list[str] = []
 
 
 def read_footers(dataset: Dataset, runner: Runner) -> PartSchemas:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import struct
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
 import numpy as np
+from msgspec import Struct
 
 from mapflat.errors import MapflatError, damaged
 from mapflat.flatten import literals
@@ -59,8 +59,7 @@ def _text(value: bytes, scalar: Scalar) -> str:
     return literals.to_text(leaf, scalar)[0].as_py().decode()
 
 
-@dataclass
-class _LeafTotals:
+class _LeafTotals(Struct):
     """The chunks of one leaf, added up."""
 
     leaf: StoredLeaf
@@ -69,10 +68,10 @@ class _LeafTotals:
     size: int = 0
     uncompressed: int = 0
     nulls: int | None = 0
-    encodings: set[int] = field(default_factory=set)
-    codecs: set[int] = field(default_factory=set)
+    encodings: set[int] = set()
+    codecs: set[int] = set()
     # The least and the greatest value so far; None once a chunk with values has no bounds.
-    bounds: list[bytes] | None = field(default_factory=list)
+    bounds: list[bytes] | None = []
 
     def add(self, chunk: wire.ColumnMetaData) -> None:
         self.values += chunk.num_values

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import dataclasses
 import os
 from collections.abc import Collection
-from dataclasses import dataclass
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from mapflat.config import Config
@@ -36,8 +35,7 @@ from mapflat.sources.snapshot import Dataset
 from mapflat.workspace import Workspace
 
 
-@dataclass(frozen=True)
-class DatasetPlanner:
+class DatasetPlanner(Struct, frozen=True):
     config: Config
     workspace: Workspace | None  # None where no DEST is given
     exact: bool
@@ -66,7 +64,7 @@ class DatasetPlanner:
         if not self.workspace:
             return self._with_columns(job, plan, source_schema(job), None)
         assessment = self.workspace.assess(job.dataset)
-        job = dataclasses.replace(job, settings=job.settings.placed(assessment.placement))
+        job = replace(job, settings=job.settings.placed(assessment.placement))
         version = assessment.version
         change = assessment.known_change
         if version and change and not assessment.is_held:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
+
+from msgspec import Struct
 
 from mapflat.flatten.columns import Branch, FlatTable
 from mapflat.flatten.survey import Survey
@@ -13,8 +14,7 @@ from mapflat.operations.surveying import Surveyed
 from mapflat.parquet.schema import Node, Place, dotted
 
 
-@dataclass(frozen=True)
-class Collection:
+class Collection(Struct, frozen=True, dict=True):
     """A list or map of the schema. A step is one of its indexes or keys."""
 
     place: Place  # in its table

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict, deque
-from dataclasses import dataclass, field
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from mapflat.flatten.columns import FlatTable
@@ -69,8 +68,7 @@ class WritePlan(Struct, frozen=True):
         return sum(group.summary.size for group in self.groups)
 
 
-@dataclass(frozen=True)
-class VersionPlan:
+class VersionPlan(Struct, frozen=True):
     """The files of the new version."""
 
     file_sets: list[FileSet | FilePlan]  # in order: those that stay, and those to write
@@ -78,19 +76,18 @@ class VersionPlan:
     next_row: dict[str, int]
 
 
-@dataclass(eq=False)
-class _NewSet:
+class _NewSet(Struct, eq=False):
     """A file set while its row groups are gathered. Its dictionaries are by table."""
 
     output: PlannedOutput
     numbers: dict[str, list[RowNumbers]]
     groups: dict[str, list[PlannedGroup]] = field(default_factory=lambda: defaultdict(list))
     sizes: Counter[str] = field(default_factory=Counter)
-    ranges: list[RowRange] = field(default_factory=list)
+    ranges: list[RowRange] = []
     is_all_copied: bool = True
     decodes_published_rows: bool = False
     # Of the sets that share a band, the first has the groups of all, and writes them all.
-    also_writes: list[_NewSet] = field(default_factory=list)
+    also_writes: list[_NewSet] = []
     is_written_by_another: bool = False
 
     @property

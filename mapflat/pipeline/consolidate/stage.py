@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from mapflat.config.settings import size_in_bytes
 from mapflat.destinations.destination import Destination
@@ -28,8 +28,7 @@ from mapflat.pipeline.job import Job
 from mapflat.storage import Location
 
 
-@dataclass(frozen=True, kw_only=True)
-class Consolidated:
+class Consolidated(Struct, frozen=True, kw_only=True):
     version: str
     schema: str  # the version that first had these columns
     folders: list[OutputFolder]

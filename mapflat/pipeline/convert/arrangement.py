@@ -12,7 +12,8 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from mapflat.errors import RefusedError
 from mapflat.ledger.manifest import (
@@ -33,8 +34,7 @@ from mapflat.sources.snapshot import SourcePart
 _NO_PARTITION = ""
 
 
-@dataclass
-class _PartsToRead:
+class _PartsToRead(Struct):
     """Parts that follow one another. Without `first_row`, they get the next unused row numbers."""
 
     parts: list[Part]
@@ -47,8 +47,7 @@ class _PartsToRead:
         return first_row == self.first_row + self.rows
 
 
-@dataclass
-class _RowsThatStay:
+class _RowsThatStay(Struct):
     """The rows of a published file set from position `start` up to `end`."""
 
     file_set: FileSet
@@ -60,14 +59,13 @@ class _RowsThatStay:
         return other.file_set is self.file_set and other.start == self.end
 
 
-@dataclass
-class PlannedOutput:
+class PlannedOutput(Struct):
     """Rows that go to one file set, or to several if they are too many."""
 
     partition: str  # its Hive folder
     replaces: FileSet | None  # the published set whose place it takes
-    ranges: list[RowRange] = field(default_factory=list)
-    contents: list[_PartsToRead | _RowsThatStay] = field(default_factory=list)
+    ranges: list[RowRange] = []
+    contents: list[_PartsToRead | _RowsThatStay] = []
 
     def add_part(self, part: Part, record: PartRecord, first_row: int | None) -> None:
         self.ranges.append(RowRange((record,), part.rows))

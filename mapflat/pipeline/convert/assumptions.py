@@ -7,9 +7,11 @@ coordinator corrects the assumption and plans again. Ordinary data meets no obst
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
 from functools import partial, update_wrapper
 from typing import TypeVar
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from mapflat.execution.runner import Runner
 from mapflat.parquet.adapt import NeedsNanosecondsError
@@ -25,20 +27,17 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
-@dataclass(frozen=True)
-class RowsTooLarge:
+class RowsTooLarge(Struct, frozen=True):
     """Rows take far more memory, once decoded, than their footer suggested."""
 
 
-@dataclass(frozen=True)
-class NeedsNanoseconds:
+class NeedsNanoseconds(Struct, frozen=True):
     """An INT96 column has digits that microseconds would drop."""
 
     place: Place
 
 
-@dataclass(frozen=True)
-class TooManyChunks:
+class TooManyChunks(Struct, frozen=True):
     """The columns proved too many for a band that joins so many Hive folders."""
 
     folders_that_fit: int
@@ -47,8 +46,7 @@ class TooManyChunks:
 Obstacle = RowsTooLarge | NeedsNanoseconds | TooManyChunks
 
 
-@dataclass(frozen=True)
-class Assumptions:
+class Assumptions(Struct, frozen=True):
     """The three things that footers do not tell for certain."""
 
     source: SourceSchema

@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+from msgspec import Struct
 
 from mapflat.parquet import vector as vec
 from mapflat.parquet import wire
@@ -98,8 +98,7 @@ class SizeLimit:
             raise SwellingError
 
 
-@dataclass
-class _RowsToDecode:
+class _RowsToDecode(Struct):
     """Tells the reader, before each batch, how many rows are wanted.
 
     As a generator of the stream's, this would be a reference cycle, and the reader's pages would

@@ -5,9 +5,8 @@ It reads every part, and writes nothing.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 from msgspec.structs import replace
 
 from mapflat.errors import RefusedError
@@ -65,16 +64,14 @@ def _require_row_to_fit(size: int, column: str, part: Part, capacity: Capacity) 
         )
 
 
-@dataclass(frozen=True)
-class _MeasureTask:
+class _MeasureTask(Struct, frozen=True):
     folder: Location
     part: Part
     dropped: frozenset[str]
     capacity: Capacity
 
 
-@dataclass(frozen=True)
-class _RunningSize:
+class _RunningSize(Struct, frozen=True):
     """A column's decoded size in a row group: `sizes[n]` is that of the rows before `rows[n]`."""
 
     rows: Array

@@ -5,10 +5,9 @@ from __future__ import annotations
 import hashlib
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 
 from mapflat.ledger.manifest import MAIN_TABLE
 from mapflat.ledger.recognition import needs_checksum
@@ -56,14 +55,13 @@ class ConvertedBand(Struct, frozen=True):
         return cls(band, [], groups)
 
 
-@dataclass
-class Round:
+class Round(Struct):
     """The sum of the pieces of one round."""
 
     bands: list[ConvertedBand]
     surveys: Surveys
     dropped_entries: Counter[str] = field(default_factory=Counter)
-    checksums: dict[str, str] = field(default_factory=dict)
+    checksums: dict[str, str] = {}
     units: int = 0
 
     def add(self, band_number: int, unit: Unit, piece: Piece) -> None:

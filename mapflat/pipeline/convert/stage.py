@@ -10,7 +10,9 @@ it has chunks in the pieces that saw it. A later round reuses every piece that i
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from mapflat.flatten.columns import FlatTable
 from mapflat.flatten.naming import Naming
@@ -31,8 +33,7 @@ from mapflat.storage import Location
 from mapflat.version import VERSION
 
 
-@dataclass(frozen=True, kw_only=True)
-class Converted:
+class Converted(Struct, frozen=True, kw_only=True):
     """The pieces of every band, and the tables that they make up."""
 
     spec: FlattenSpec

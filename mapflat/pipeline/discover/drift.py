@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from mapflat.config import ColumnRule, Settings
@@ -68,8 +68,7 @@ def places_in(schemas: Iterable[Node]) -> list[Place]:
     return list(dict.fromkeys(place for schema in schemas for place, _ in schema.walk()))
 
 
-@dataclass(frozen=True)
-class _ValueFinder:
+class _ValueFinder(Struct, frozen=True):
     """Tells whether any row of a schema has a value at some place."""
 
     job: Job

@@ -6,9 +6,8 @@ import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from mapflat.descriptions.int96 import Int96Zones
@@ -75,16 +74,15 @@ class Part(Struct, frozen=True, array_like=True, gc=False):
             raise _changed_or_vanished(self.path)
 
 
-@dataclass
-class SourceFooters:
+class SourceFooters(Struct):
     """What the footers of some parts say."""
 
-    parts: list[Part] = field(default_factory=list)
+    parts: list[Part] = []
     # Each distinct schema, with the first part that has it.
-    variants: dict[Node, str] = field(default_factory=dict)
+    variants: dict[Node, str] = {}
     decoded_sizes: Counter[str] = field(default_factory=Counter)  # by top-level column
-    descriptions: dict[str, PartDescription] = field(default_factory=dict)
-    table_files: dict[str, TableFile] = field(default_factory=dict)
+    descriptions: dict[str, PartDescription] = {}
+    table_files: dict[str, TableFile] = {}
 
     def add(self, later: SourceFooters) -> None:
         self.parts += later.parts

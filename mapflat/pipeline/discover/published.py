@@ -6,9 +6,9 @@ It reads the footers of one published file set, and writes nothing.
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 
 import msgspec
+from msgspec import Struct
 from msgspec.structs import replace
 
 from mapflat.config import Settings
@@ -40,8 +40,7 @@ _LEAVE_COLUMNS_ALONE = (
 )  # fmt: skip
 
 
-@dataclass(frozen=True, kw_only=True)
-class PublishedSchema:
+class PublishedSchema(Struct, frozen=True, kw_only=True):
     """The published columns, and which of them today's rules leave as they are."""
 
     column_map: ColumnMap  # of one of the main files

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 
 from msgspec import Struct
@@ -69,8 +68,7 @@ class SourceSchema(Struct, frozen=True):
         return sum(part.size for part in self.parts)
 
 
-@dataclass(frozen=True)
-class Discovered:
+class Discovered(Struct, frozen=True):
     """What the run has to do, the schema that is published, and the one that it will have."""
 
     work: Work

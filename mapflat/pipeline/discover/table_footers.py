@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 from msgspec.structs import replace
 
 from mapflat.descriptions.source import PartFooter, describe_part
@@ -38,8 +38,7 @@ _EMPTY_PART = Part(
 )
 
 
-@dataclass(frozen=True)
-class TableFootersTask:
+class TableFootersTask(Struct, frozen=True):
     folder: Location
     schema: TableSchema
     parts: Sequence[SourcePart]

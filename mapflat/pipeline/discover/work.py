@@ -6,8 +6,9 @@ It reads a few footers of parts, and writes nothing.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
 from functools import cached_property
+
+from msgspec import Struct
 
 from mapflat.errors import RefusedError
 from mapflat.ledger.assessment import Assessment
@@ -19,8 +20,7 @@ from mapflat.pipeline.discover.table_footers import stores_added_fields
 from mapflat.sources.snapshot import SourcePart
 
 
-@dataclass(frozen=True, kw_only=True)
-class Work:
+class Work(Struct, frozen=True, kw_only=True, dict=True):
     """The parts to read and the sets to write. A first migration has no version, and adds all."""
 
     batch: int = 0  # the number of this run among the dataset's
@@ -33,15 +33,15 @@ class Work:
     # The parts to decode in their listed order, each with its record in the new version.
     to_read: dict[SourcePart, PartRecord]
     # The ids of the published parts whose flat rows are not used: they leave, or are read again.
-    superseded: set[str] = field(default_factory=set)
+    superseded: set[str] = set()
     # The published sets, each in one of these: written again, left as they are, or beyond repair.
-    touched: list[FileSet] = field(default_factory=list)
-    untouched: list[FileSet] = field(default_factory=list)
-    lost: list[FileSet] = field(default_factory=list)
+    touched: list[FileSet] = []
+    untouched: list[FileSet] = []
+    lost: list[FileSet] = []
     # The lost sets that a forced run goes on without. They are among `touched`.
-    given_up: list[FileSet] = field(default_factory=list)
+    given_up: list[FileSet] = []
     # The keys of the sets that cannot be read.
-    damaged: set[tuple[str, str]] = field(default_factory=set)
+    damaged: set[tuple[str, str]] = set()
 
     @cached_property
     def staying_parts(self) -> list[PartRecord]:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import platform
-from dataclasses import dataclass
 
 import msgspec
 import numpy
 import pyarrow
+from msgspec import Struct
 
 from mapflat.ledger.assessment import Assessment, inputs_of
 from mapflat.ledger.records import (
@@ -28,8 +28,7 @@ from mapflat.storage import Entry
 from mapflat.version import VERSION
 
 
-@dataclass(frozen=True)
-class RunRecords:
+class RunRecords(Struct, frozen=True):
     """Makes the records of one dataset's run. It stores none of them."""
 
     job: Job

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from mapflat.errors import MapflatError
 from mapflat.sources.folder import commits, files, names
@@ -49,15 +50,14 @@ def value_folders(parent: ListedFolder, path: str) -> bool:
     return names.is_value_folder(path.partition("/")[0]) and all_partition_folders(parent, path)
 
 
-@dataclass
-class FolderContents:
+class FolderContents(Struct):
     """The parts in a folder and in the subfolders that a filter took."""
 
     top: ListedFolder
     # The folders taken, `top` included, by their paths below it.
-    folders: dict[str, ListedFolder] = field(default_factory=dict)
-    parts: list[SourcePart] = field(default_factory=list)  # in natural order
-    others: list[Subfolder] = field(default_factory=list)  # the subfolders not taken
+    folders: dict[str, ListedFolder] = {}
+    parts: list[SourcePart] = []  # in natural order
+    others: list[Subfolder] = []  # the subfolders not taken
 
     @classmethod
     def gather(cls, top: ListedFolder, takes: SubfolderFilter) -> FolderContents:

@@ -5,14 +5,13 @@ What is published stays apart, so a new partition of such a table becomes a frag
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from mapflat.sources.folder import files
 from mapflat.sources.folder.tree import names_partition
 
 
-@dataclass(frozen=True)
-class _FragmentedTable:
+class _FragmentedTable(Struct, frozen=True):
     name: str
     fragment_depth: int  # the slashes in the name of a fragment
 

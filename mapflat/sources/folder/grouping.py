@@ -7,7 +7,8 @@ agree. This module only lists folders and reads footers.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from msgspec import Struct
+from msgspec.structs import replace
 
 from mapflat.errors import RefusedError
 from mapflat.sources.folder import batches, datasets, files, names, schemas
@@ -30,12 +31,11 @@ from mapflat.sources.folder.tree import ListedFolder, Subfolder, join
 from mapflat.sources.snapshot import NOT_GROUPED, Dataset, Skipped
 
 
-@dataclass(frozen=True)
-class Grouping:
+class Grouping(Struct, frozen=True):
     """What a folder holds: datasets, and subfolders that are judged on their own."""
 
-    datasets: list[Dataset] = field(default_factory=list)
-    subfolders: list[Subfolder] = field(default_factory=list)
+    datasets: list[Dataset] = []
+    subfolders: list[Subfolder] = []
     skipped: tuple[Skipped, ...] = ()
 
 

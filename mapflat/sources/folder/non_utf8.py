@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from mapflat.errors import RefusedError
 from mapflat.sources.snapshot import Dataset, Skipped

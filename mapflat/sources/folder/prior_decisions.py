@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from mapflat.config import Config
 from mapflat.config.settings import matches
 from mapflat.sources.folder.tree import names_partition
 
 
-@dataclass(frozen=True)
-class PriorDecisions:
+class PriorDecisions(Struct, frozen=True):
     """Grouping must keep published datasets as they are, and follow the user's settings."""
 
     source_name: str

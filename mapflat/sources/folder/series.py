@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from mapflat.errors import RefusedError
 from mapflat.sources.folder import files, names, schemas
@@ -19,14 +19,12 @@ BY_LAYOUT = 'layout = "parts" is set'
 SET_LAYOUT = 'Set layout = "parts" or layout = "files" for it.'
 
 
-@dataclass(frozen=True)
-class Series:
+class Series(Struct, frozen=True):
     name: str  # as a dataset, if it shares its folder with others
     parts: list[SourcePart]
 
 
-@dataclass(frozen=True)
-class SeriesVerdict:
+class SeriesVerdict(Struct, frozen=True):
     """Whether a series is one dataset."""
 
     grouping: str | None = None  # the reason why it is; None if its files stay apart

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from mapflat.errors import RefusedError
 from mapflat.sources.folder import commits, files, names, table_formats
@@ -33,8 +34,7 @@ def names_partition(name: str) -> bool:
     return files.is_partition(name) or names.is_value_folder(name)
 
 
-@dataclass(frozen=True)
-class Subfolder:
+class Subfolder(Struct, frozen=True):
     """A folder that its parent's listing names, and that may not be listed itself yet."""
 
     parent: ListedFolder

@@ -7,13 +7,13 @@ import posixpath
 import re
 import uuid
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
 from deltalake import DeltaTable
+from msgspec import Struct
 
 from mapflat.errors import RefusedError, UsageError
 from mapflat.parquet import types
@@ -150,8 +150,7 @@ def _scalar(kind: str) -> types.Scalar:
     return _SCALARS[kind]
 
 
-@dataclass(frozen=True)
-class _DeltaFiles:
+class _DeltaFiles(Struct, frozen=True):
     """Gives a snapshot's live files, each with its partition values and deleted rows."""
 
     table: DeltaTable

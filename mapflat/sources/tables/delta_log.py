@@ -12,10 +12,12 @@ import tempfile
 from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from mapflat.errors import RefusedError
 from mapflat.sources.tables.faults import unreadable
@@ -57,8 +59,7 @@ def from_z85(text: str) -> bytes:
     return b"".join(words)
 
 
-@dataclass(frozen=True)
-class LogOnDisk:
+class LogOnDisk(Struct, frozen=True):
     """The table's own folder, or a copy of what deltalake needs of it."""
 
     table_paths: TablePaths

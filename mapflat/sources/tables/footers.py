@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
+from msgspec import Struct
 from msgspec.structs import replace
 
 from mapflat.errors import RefusedError
@@ -18,8 +17,7 @@ from mapflat.sources.tables.schema import EXPORT, TableField, TableSchema, unsup
 _UNUSED = "\0"
 
 
-@dataclass(frozen=True)
-class FileView:
+class FileView(Struct, frozen=True):
     """A file's schema as the table sees it."""
 
     schema: FileSchema
@@ -60,8 +58,7 @@ def view_of(schema: FileSchema, table: TableSchema) -> FileView:
     return FileView(FileSchema(schema.prefix, stored, root), matcher.absent)
 
 
-@dataclass(frozen=True)
-class _FieldMatcher:
+class _FieldMatcher(Struct, frozen=True):
     """Pairs one file's fields with the table's, and collects those that the file lacks."""
 
     table: TableSchema

@@ -6,11 +6,12 @@ import json
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from itertools import chain
 
 import numpy as np
 import pyarrow as pa
+from msgspec import Struct
+from msgspec.structs import replace
 from numpy.typing import NDArray
 from pyiceberg.manifest import (
     DataFile,
@@ -132,8 +133,7 @@ class _TableIO(FolderIO):
         return self._table_paths.folder / self._table_paths.path_of(location)
 
 
-@dataclass(frozen=True)
-class _Delete:
+class _Delete(Struct, frozen=True):
     """The rows of one data file that one delete file removes."""
 
     sequence_number: int

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
+from msgspec import Struct
 from pyiceberg.catalog import load_catalog
 from pyiceberg.exceptions import NoSuchNamespaceError, NoSuchTableError
 from pyiceberg.table.metadata import TableMetadata
@@ -18,8 +17,7 @@ from mapflat.storage import Location, locate
 from mapflat.storage.secrets import without_secrets
 
 
-@dataclass(frozen=True)
-class LogInCatalog:
+class LogInCatalog(Struct, frozen=True):
     folder: Location
     settings: Settings
     stamp: object

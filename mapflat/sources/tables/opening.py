@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from mapflat.config import Config, Settings
 from mapflat.errors import MapflatError, NotReadyError, RefusedError
@@ -32,8 +33,7 @@ from mapflat.text import natural_order
 _GROUPING = {"delta": "it is a Delta Lake table", "iceberg": "it is an Apache Iceberg table"}
 
 
-@dataclass(frozen=True)
-class PublishedTable:
+class PublishedTable(Struct, frozen=True):
     """What the ledger has of a table: enough to list it while its log stays as it is."""
 
     record: TableRecord
@@ -41,8 +41,7 @@ class PublishedTable:
     fingerprint: str
 
 
-@dataclass(frozen=True)
-class _LogInFolder:
+class _LogInFolder(Struct, frozen=True):
     folder: Location
     format: TableFormat
     settings: Settings

@@ -5,7 +5,8 @@ from __future__ import annotations
 import posixpath
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from mapflat.errors import RefusedError
 from mapflat.storage import Location
@@ -44,8 +45,7 @@ def _below(name: str, folder: str) -> str | None:
     return None
 
 
-@dataclass(frozen=True)
-class TablePaths:
+class TablePaths(Struct, frozen=True):
     """Turns the names in a log into paths, and refuses those that lead where they may not."""
 
     folder: Location  # where the table lies

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import zlib
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, Protocol
 
 from msgspec import Struct
@@ -73,8 +72,7 @@ class TableFile(Struct, frozen=True):
     logged_path: str = ""
 
 
-@dataclass(frozen=True)
-class LogContents:
+class LogContents(Struct, frozen=True):
     """A snapshot as a library gives it."""
 
     record: TableRecord
@@ -101,8 +99,7 @@ class SourceLog(Protocol):
     def read(self) -> LogContents: ...
 
 
-@dataclass(frozen=True)
-class SourceTable:
+class SourceTable(Struct, frozen=True):
     """The Delta Lake or Iceberg table that a dataset is read from."""
 
     record: TableRecord
