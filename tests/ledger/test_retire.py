@@ -196,13 +196,13 @@ def test_a_fault_in_nesting_published_rows_again_is_caught(lake, monkeypatch):
     add_day(lake, 1, 1, 2, keys="ab")
     before = lake.migrate()
     expire(lake, 1)
-    monkeypatch.setattr("mapflat.flatten.rebuild.Rebuilder._interleave", unshuffled)
+    monkeypatch.setattr("mapflat.flatten.rebuild._transposition", unshuffled)
     assert "differs from its flat columns" in lake.run("defaults.max_keys = 9")["d"].message
     assert lake.flat().equals(before)
 
 
-def unshuffled(self, owners, rows, *, regular):
-    return np.arange(len(rows) * len(owners)), np.arange(len(rows) + 1) * len(owners)
+def unshuffled(rows, items):
+    return np.arange(rows * items), np.arange(rows + 1) * items
 
 
 def test_the_whole_path_on_s3(lake, any_bucket):

@@ -129,7 +129,7 @@ def _one_target(config: Config, datasets: list[str], *, views: bool) -> Target:
     return target
 
 
-class _DdlWriter(Struct):
+class _DdlWriter(Struct, dict=True):
     """Writes each dataset's statements, under names that no two tables or views share."""
 
     target: Target
