@@ -7,7 +7,12 @@ import gc
 import os
 import sys
 
-_M_MXFAST, _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = 1, -1, -3, -8
+# The parameters of glibc's mallopt.
+_M_MXFAST = 1
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
+_M_ARENA_MAX = -8
+_HEAP_KEPT = 1 << 30
 
 
 class _WithoutPandas:
@@ -27,9 +32,12 @@ def tune_process() -> None:
     gc.set_threshold(100_000)
     # By default each large array gets fresh pages, and faulting them in takes longer than most of
     # what is then done with them. So numpy and Arrow share one heap, which keeps what they free.
-    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+    libc = ctypes.CDLL(None)
+    if sys.platform == "linux" and hasattr(libc, "mallopt"):
         os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
-        mallopt(_M_MMAP_THRESHOLD, 1 << 30)
-        mallopt(_M_TRIM_THRESHOLD, 1 << 30)
-        mallopt(_M_ARENA_MAX, 2)
-        mallopt(_M_MXFAST, 0)  # its bins only slow down pyarrow's many small objects
+        libc.mallopt(_M_MMAP_THRESHOLD, _HEAP_KEPT)
+        libc.mallopt(_M_TRIM_THRESHOLD, _HEAP_KEPT)
+        libc.mallopt(_M_ARENA_MAX, 2)
+        libc.mallopt(_M_MXFAST, 0)  # its bins only slow down pyarrow's many small objects
+        # On a virtual machine, huge pages made short runs about 4% slower.
+        os.environ.setdefault("NUMPY_MADVISE_HUGEPAGE", "0")
