@@ -40,27 +40,27 @@ _STAGES = [
     _stage(
         names.SOURCE_SCHEMA,
         names.SOURCE_LAKE,
-        "The dataset's live parts and their unified schema, from every footer.",
+        "Discover: the dataset's live parts and their unified schema, from every footer.",
     ),
     _stage(
         names.SAMPLED_KEYS,
         names.SOURCE_SCHEMA,
-        "The map keys in a few rows. Only a hint: a key that it misses still gets its column.",
+        "Sample: the map keys in a few rows. A key that it misses still gets its column.",
     ),
     _stage(
         names.CONVERTED_PARTS,
         names.SAMPLED_KEYS,
-        "Every new row, flattened in parallel. Finished pieces survive a crash.",
+        "Convert: every new row, flattened in parallel. Finished pieces survive a crash.",
     ),
     _stage(
         names.CONSOLIDATED,
         names.CONVERTED_PARTS,
-        "The pieces joined under one schema. Readers see none of it until all four checks pass.",
+        "Consolidate: the pieces under one schema. Validate: four checks, before readers see it.",
     ),
     _stage(
         names.PUBLISHED,
         names.CONSOLIDATED,
-        "The flat files in DEST. They passed the four checks on consolidated_dataset.",
+        "Publish: the flat files in DEST. They passed the four checks on consolidated_dataset.",
         kinds={"parquet"},
     ),
 ]

@@ -15,8 +15,9 @@ import numpy as np
 from msgspec import Struct
 
 from mapflat.flatten.paths import Path, Step
-from mapflat.parquet import vector as vec
-from mapflat.parquet.vector import Array, Mask, Vector
+from mapflat.parquet import arrays as arr
+from mapflat.parquet.arrays import Array, Mask
+from mapflat.parquet.vector import Vector
 from mapflat.tuning import Tuning
 
 _VALUES_AT_ONCE = 1 << 19
@@ -110,7 +111,7 @@ class Scatter(Struct, frozen=True, eq=False, dict=True):
     @cached_property
     def _by_path(self) -> tuple[Array, Array]:
         """The order that sorts the elements by path number, and their rows in that order."""
-        order = vec.stable_order(self.path_numbers, self.width)
+        order = arr.stable_order(self.path_numbers, self.width)
         return order, self.rows.take(order)
 
     def counts(self, chosen: Mask | None) -> list[int]:
@@ -128,12 +129,12 @@ class Scatter(Struct, frozen=True, eq=False, dict=True):
 
     def columns(self, data: Array, chosen: Mask | None, tuning: Tuning) -> Iterator[ColumnBatch]:
         order, rows = self._by_path
-        starts = vec.offsets_of(self.sizes)
+        starts = arr.offsets_of(self.sizes)
         if chosen is not None:
             kept = chosen.take(order)
             order = order[kept]
             rows = rows[kept]
-            starts = vec.offsets_of(kept).take(starts)
+            starts = arr.offsets_of(kept).take(starts)
         data = data.take(order)
         sizes = starts[1:] - starts[:-1]
         used = np.flatnonzero(sizes).tolist()
@@ -192,13 +193,13 @@ class Addresses(Struct, frozen=True, eq=False):
     def only(self, kept: Mask) -> Addresses:
         """Of some of the elements, with only the paths that they use."""
         cells = self.positions
-        if isinstance(cells, Grid) and vec.is_periodic(kept, cells.width):
+        if isinstance(cells, Grid) and arr.is_periodic(kept, cells.width):
             paths = list(itertools.compress(self.paths, kept[: cells.width].tolist()))
             return Addresses(paths, Grid(cells.height, len(paths)))
         old_numbers = cells.path_numbers[kept]
         sizes = np.bincount(old_numbers, minlength=len(self.paths))
         is_used = sizes > 0
         paths = list(itertools.compress(self.paths, is_used.tolist()))
-        new_numbers = vec.gather(np.cumsum(is_used, dtype=np.int32) - 1, old_numbers)
+        new_numbers = arr.gather(np.cumsum(is_used, dtype=np.int32) - 1, old_numbers)
         scatter = Scatter(cells.height, len(paths), cells.rows[kept], new_numbers, sizes[is_used])
         return Addresses(paths, scatter)

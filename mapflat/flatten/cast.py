@@ -12,6 +12,7 @@ from mapflat.errors import RefusedError
 from mapflat.flatten import literals
 from mapflat.flatten.json_reader import JsonReader
 from mapflat.flatten.json_writer import to_json
+from mapflat.parquet import arrays as arr
 from mapflat.parquet import vector as vec
 from mapflat.parquet.adapt import as_numbers
 from mapflat.parquet.schema import Node, Place, dotted
@@ -102,7 +103,7 @@ def _to_text(values: Vector, node: Node) -> pa.LargeBinaryArray:
     if values.pool is not None:
         return values.strings()
     offsets = np.arange(values.length + 1) * node.scalar.length
-    return vec.strings_from(offsets, np.ascontiguousarray(values.data))
+    return arr.strings_from(offsets, np.ascontiguousarray(values.data))
 
 
 def _from_text(texts: pa.LargeBinaryArray, node: Node, json: JsonReader) -> Vector:
@@ -112,5 +113,5 @@ def _from_text(texts: pa.LargeBinaryArray, node: Node, json: JsonReader) -> Vect
         return literals.from_text(texts, node.scalar)
     if node.scalar.physical == Physical.BYTE_ARRAY:
         return vec.pooled(texts)
-    _, content = vec.string_parts(texts)
+    _, content = arr.string_parts(texts)
     return vec.fixed(content.view(vec.dtype_of(node.scalar)))

@@ -12,9 +12,11 @@ import numpy as np
 
 from mapflat.flatten import hashing
 from mapflat.flatten.hashing import U64
+from mapflat.parquet import arrays as arr
 from mapflat.parquet import vector as vec
+from mapflat.parquet.arrays import Array
 from mapflat.parquet.schema import Node
-from mapflat.parquet.vector import Array, Vector
+from mapflat.parquet.vector import Vector
 from mapflat.tuning import DEFAULT_TUNING, Tuning
 
 NULL = 0x8BB84B93962EACC9
@@ -101,7 +103,7 @@ def _sums_of_items(values: Vector, node: Node, depth: int, first_index: int) -> 
         keys = values.children[0]
         first_length = int(lengths[0])
         has_one_length = (lengths == first_length).all()
-        if has_one_length and node.key.kind == "leaf" and vec.is_periodic(keys.data, first_length):
+        if has_one_length and node.key.kind == "leaf" and arr.is_periodic(keys.data, first_length):
             # Maps with the same keys are the rows of a matrix.
             first_keys = keys.with_data(keys.data[:first_length])
             return _row_sums(hashes, key_weights(first_keys, node.key, depth))
@@ -111,7 +113,7 @@ def _sums_of_items(values: Vector, node: Node, depth: int, first_index: int) -> 
         index_weights = hashing.weights(indexes, depth)
         if len(indexes) == lengths.min():  # and so are lists of one length
             return _row_sums(hashes, index_weights)
-        hashes *= vec.gather(index_weights, vec.ranks(values.data))
+        hashes *= arr.gather(index_weights, arr.ranks(values.data))
     has_items = lengths > 0
     sums[has_items] = np.add.reduceat(hashes, values.data[:-1][has_items])
     return sums
@@ -124,5 +126,5 @@ def _row_sums(hashes: Array, weights: Array) -> Array:
 def key_weights(keys: Vector, node: Node, depth: int) -> Array:
     """The weight of each of the keys of maps at this depth."""
     if keys.pool is not None and len(keys.pool) < keys.length:
-        return vec.gather(hashing.weights(hashing.string_hashes(keys.pool), depth), keys.data)
+        return arr.gather(hashing.weights(hashing.string_hashes(keys.pool), depth), keys.data)
     return hashing.weights(content_hashes(keys, node, depth + 1), depth)

@@ -38,8 +38,9 @@ from mapflat.flatten.json_reader import JsonReader
 from mapflat.flatten.survey import Role
 from mapflat.parquet import types
 from mapflat.parquet import vector as vec
+from mapflat.parquet.arrays import Array, Mask
 from mapflat.parquet.schema import ANY_LEAF, Node
-from mapflat.parquet.vector import Array, Mask, SparseCells, Vector
+from mapflat.parquet.vector import SparseCells, Vector
 from mapflat.parquet.wire import Physical
 from mapflat.tuning import DEFAULT_TUNING, Tuning
 

@@ -10,9 +10,10 @@ import numpy as np
 import pyarrow as pa
 
 from mapflat.flatten.literals import one_nan
-from mapflat.parquet import vector as vec
+from mapflat.parquet import arrays as arr
+from mapflat.parquet.arrays import Array
 from mapflat.parquet.types import Scalar
-from mapflat.parquet.vector import Array, Vector
+from mapflat.parquet.vector import Vector
 
 U64 = np.uint64
 # Arrays, which numpy takes faster than scalars.
@@ -91,14 +92,14 @@ def _byte_hashes(offsets: Array, content: Array) -> Array:
     longest = int(np.maximum.reduce(lengths, initial=1))
     average = len(content) // max(len(lengths), 1)
     width = 8 * math.ceil(min(longest, 2 * average + 8, _WIDEST_BLOCK) / 8)
-    padded = content.tobytes() + bytes(width)
+    padded = b"".join((content.data, bytes(width)))
     block_at = np.ndarray(len(content) + 1, f"V{width}", padded, strides=(1,))
     starts = offsets[:-1]
     left = lengths  # the bytes of each block that belong to its string
     if longest > width:
         counts = np.maximum(-(-lengths // width), 1)
-        firsts = vec.offsets_of(counts)
-        ranks = vec.ranks(firsts)
+        firsts = arr.offsets_of(counts)
+        ranks = arr.ranks(firsts)
         starts = np.repeat(starts, counts) + ranks * width
         left = np.minimum(np.repeat(offsets[1:], counts) - starts, width)
     blocks = block_at[starts].view(U64).reshape(-1, width // 8)
@@ -118,13 +119,13 @@ def _small_hashes(offsets: bytes, content: bytes) -> Array:
 
 
 def string_hashes(strings: pa.Array) -> Array:
-    offsets, content = vec.string_parts(strings)
+    offsets, content = arr.string_parts(strings)
     if len(content) + 8 * len(offsets) <= _REMEMBERED:
         return _small_hashes(offsets.tobytes(), content.tobytes()).copy()
     # In blocks, so that the temporaries stay in the cache.
     if len(content) + 8 * len(offsets) <= _BLOCK:
         return _byte_hashes(offsets, content)
-    blocks = map(vec.string_parts, vec.string_blocks(strings, _BLOCK))
+    blocks = map(arr.string_parts, arr.string_blocks(strings, _BLOCK))
     return np.concatenate([_byte_hashes(*block) for block in blocks])
 
 
@@ -133,9 +134,9 @@ def leaf_hashes(leaf: Vector, scalar: Scalar) -> Array:
     if leaf.pool is not None:
         if len(leaf.pool) > 2 * leaf.length:
             return string_hashes(leaf.strings())
-        return vec.gather(string_hashes(leaf.pool), leaf.data, trusted=False)
+        return arr.gather(string_hashes(leaf.pool), leaf.data, trusted=False)
     data = one_nan(leaf.data, scalar)
     if data.dtype.kind == "V":
-        return _folded(_block_sums(vec.words(data)))
+        return _folded(_block_sums(arr.words(data)))
     bits = data.view(f"u{data.itemsize}")
     return bits.astype(U64) if data.itemsize < 8 else _folded(bits)

@@ -18,8 +18,9 @@ from mapflat.flatten.paths import Path
 from mapflat.flatten.rare_keys import find_common_keys
 from mapflat.flatten.survey import KeyCounts, Survey
 from mapflat.flatten.tables import Table
+from mapflat.parquet.arrays import Mask
 from mapflat.parquet.schema import Node, Place
-from mapflat.parquet.vector import Mask, Vector
+from mapflat.parquet.vector import Vector
 from mapflat.tuning import Tuning
 
 # A key that stays below this share of the rows in every unit is far from frequent in the whole.

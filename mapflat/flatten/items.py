@@ -15,10 +15,12 @@ import pyarrow as pa
 from mapflat.flatten import literals
 from mapflat.flatten.addresses import Addresses, Grid, Scatter
 from mapflat.flatten.paths import Path, Step
+from mapflat.parquet import arrays as arr
 from mapflat.parquet import compute
 from mapflat.parquet import vector as vec
+from mapflat.parquet.arrays import Array, Mask
 from mapflat.parquet.schema import Node
-from mapflat.parquet.vector import Array, Mask, Vector
+from mapflat.parquet.vector import Vector
 
 # So many possible pairs get a number each, whether or not they occur, which needs no hashing.
 _FEW_PAIRS = 1 << 16
@@ -57,14 +59,14 @@ class Items:
         items = int(containers.data[-1])
         if not isinstance(cells, Grid) or not items or items % cells.height:
             return None
-        if not vec.is_periodic(self._lengths, cells.width):
+        if not arr.is_periodic(self._lengths, cells.width):
             return None
         offsets = containers.data[: cells.width + 1]
         if self._node.kind == "list":
             return Vector(cells.width, None, offsets)
         keys = containers.children[0]
         items_per_row = items // cells.height
-        if not vec.is_periodic(keys.data, items_per_row):
+        if not arr.is_periodic(keys.data, items_per_row):
             return None
         return Vector(cells.width, None, offsets, (keys.with_data(keys.data[:items_per_row]),))
 
@@ -74,7 +76,7 @@ class Items:
         A pair is `the container's path number * self._step_count + the code of the step`.
         """
         if self._node.kind == "list":
-            pairs = vec.ranks(containers.data)
+            pairs = arr.ranks(containers.data)
             self._step_count = max(self.longest, 1)
         else:
             keys = containers.children[0]
@@ -92,9 +94,9 @@ class Items:
             self._pair_of_number = np.arange(possible_pairs)
             self._numbers = pairs
         else:
-            encoded = compute.call("dictionary_encode", vec.arrow(pairs.astype(np.int64)))
-            self._pair_of_number = vec.numbers(encoded.dictionary, np.int64)
-            self._numbers = vec.numbers(encoded.indices, np.int32)
+            encoded = compute.call("dictionary_encode", arr.arrow(pairs.astype(np.int64)))
+            self._pair_of_number = arr.numbers(encoded.dictionary, np.int64)
+            self._numbers = arr.numbers(encoded.indices, np.int32)
         return np.bincount(self._numbers, minlength=len(self._pair_of_number))
 
     def _key_texts(self, codes: Array) -> pa.Array:
@@ -125,8 +127,8 @@ class Items:
         if self._node.kind == "list":
             may_match = codes <= max(int(path[-1]) for path in paths)
         else:
-            wanted = vec.string_array([str(path[-1]).encode() for path in paths])
-            may_match = vec.numbers(compute.is_in(self._key_texts(codes), wanted), np.bool_)
+            wanted = arr.string_array([str(path[-1]).encode() for path in paths])
+            may_match = arr.numbers(compute.is_in(self._key_texts(codes), wanted), np.bool_)
         candidates = self.used[may_match]
         return candidates[np.array([path in paths for path in self.paths(candidates)], np.bool_)]
 
@@ -150,7 +152,7 @@ class Items:
         item_numbers = np.tile(self._numbers, height) if self._are_rows_alike else self._numbers
         path_number_of = np.full(len(self._pair_of_number), -1, np.int32)
         path_number_of[numbers] = np.arange(len(numbers))
-        path_numbers = vec.gather(path_number_of, item_numbers)
+        path_numbers = arr.gather(path_number_of, item_numbers)
         rows = np.repeat(self._addresses.positions.rows, self._lengths)
         kept = None
         if not keeps_all:

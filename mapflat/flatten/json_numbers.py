@@ -11,8 +11,9 @@ from msgspec.structs import replace
 
 from mapflat.flatten.paths import Path
 from mapflat.parquet import vector as vec
+from mapflat.parquet.arrays import Array, Mask
 from mapflat.parquet.schema import Node
-from mapflat.parquet.vector import Array, Mask, Vector
+from mapflat.parquet.vector import Vector
 
 INT = "int"
 FLOAT = "float"

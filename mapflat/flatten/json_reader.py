@@ -14,12 +14,14 @@ from mapflat.errors import damaged
 from mapflat.flatten import json_simple, literals
 from mapflat.flatten.json_simple import SimpleObjects
 from mapflat.flatten.keyed import to_keyed
+from mapflat.parquet import arrays as arr
 from mapflat.parquet import compute, types
 from mapflat.parquet import vector as vec
+from mapflat.parquet.arrays import Array, Mask
 from mapflat.parquet.keys import coded_keys
 from mapflat.parquet.schema import ANY_LEAF, Node
 from mapflat.parquet.types import TEXT_KINDS
-from mapflat.parquet.vector import Array, Mask, Vector
+from mapflat.parquet.vector import Vector
 from mapflat.tuning import DEFAULT_TUNING, Tuning
 
 # A fraction with more digits than a double has, a number too small for one, or the integer -0.
@@ -81,7 +83,7 @@ class JsonReader:
 
     def runs(self, texts: pa.LargeBinaryArray, node: Node) -> Iterator[Vector]:
         """The values that `to_json` wrote as `texts`, a few megabytes of them at a time."""
-        return (self.parse(run, node) for run in vec.string_blocks(texts, self._at_once))
+        return (self.parse(run, node) for run in arr.string_blocks(texts, self._at_once))
 
     def parse_objects(self, leaf: Vector, node: Node) -> Vector:
         """A user's strings as a union: the JSON objects parsed, and all else as it was."""
@@ -127,10 +129,10 @@ class JsonReader:
 
     def _are_exact_objects(self, texts: pa.Array) -> Mask:
         """Which texts are JSON objects that parse without losing a digit."""
-        are_exact = vec.matches(texts, r"^\s*\{") & ~vec.matches(texts, f"{_INEXACT}|{_LENIENT}")
+        are_exact = arr.matches(texts, r"^\s*\{") & ~arr.matches(texts, f"{_INEXACT}|{_LENIENT}")
         if are_exact.any():
             (are_valid,) = self._select("json_valid(j)", _where(texts, are_exact))
-            are_exact[are_exact] = vec.numbers(are_valid, np.bool_)
+            are_exact[are_exact] = arr.numbers(are_valid, np.bool_)
         return are_exact
 
     def _maps(
@@ -172,14 +174,14 @@ class JsonReader:
         fields = []
         for position, child in enumerate(node.children):
             positions = np.arange(position, len(members), len(node.children))
-            fields.append(self.parse(vec.take_strings(members, positions), child))
+            fields.append(self.parse(arr.take_strings(members, positions), child))
         return tuple(fields)
 
     def _unquoted(self, texts: pa.Array) -> pa.Array:
         is_quoted = _first_bytes(texts) == ord('"')
         if not is_quoted.any():
             return texts
-        _, content = vec.string_parts(texts)
+        _, content = arr.string_parts(texts)
         if is_quoted.all() and not (content == ord("\\")).any():
             return compute.trimmed(texts)
         (unescaped,) = self._select("j ->> '$'", texts)
@@ -207,7 +209,7 @@ class JsonReader:
             table = relation.select(expressions).to_arrow_table()
         except duck.invalid_input() as error:
             raise damaged(error) from None
-        return [vec.unchunked(column) for column in table.columns]
+        return [arr.unchunked(column) for column in table.columns]
 
 
 def _simple_values(objects: SimpleObjects, node: Node) -> Vector | None:
@@ -254,28 +256,28 @@ def _union_tags(texts: pa.Array, names: list[str]) -> Array:
     numbers = _where(texts, is_number)
     if not _are_short_integers(numbers):
         number_tags = np.full(len(numbers), json_tag, np.int8)
-        number_tags[vec.matches(numbers, _FLOAT)] = names.index("float")
-        number_tags[vec.matches(numbers, _INTEGER)] = names.index("int")
+        number_tags[arr.matches(numbers, _FLOAT)] = names.index("float")
+        number_tags[arr.matches(numbers, _INTEGER)] = names.index("int")
         tags[is_number] = number_tags
     return tags
 
 
 def _are_short_integers(numbers: pa.Array) -> bool:
-    offsets, content = vec.string_parts(numbers)
+    offsets, content = arr.string_parts(numbers)
     if np.diff(offsets).max(initial=0) > 18:
         return False
     return bool(((content - ord("0") < 10) | (content == ord("-"))).all())
 
 
 def _first_bytes(texts: pa.Array) -> Array:
-    offsets, content = vec.string_parts(texts)
+    offsets, content = arr.string_parts(texts)
     if not len(content):
         return np.zeros(len(texts), np.uint8)
     return content.take(offsets[:-1], mode="clip")
 
 
 def _where(texts: pa.Array, chosen: Mask) -> pa.Array:
-    return texts if chosen.all() else vec.take_strings(texts, np.flatnonzero(chosen))
+    return texts if chosen.all() else arr.take_strings(texts, np.flatnonzero(chosen))
 
 
 def _spelled_size(leaf: Vector) -> int:
@@ -290,4 +292,4 @@ def _items(lists: pa.Array) -> pa.LargeBinaryArray:
 
 def _offsets(lists: pa.Array) -> Array:
     lengths = compute.cast(compute.call("list_value_length", lists), pa.int64())
-    return vec.offsets_of(vec.numbers(lengths, np.int64))
+    return arr.offsets_of(arr.numbers(lengths, np.int64))

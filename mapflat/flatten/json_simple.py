@@ -16,10 +16,12 @@ import pyarrow as pa
 
 from mapflat.flatten import literals, substrings
 from mapflat.flatten.substrings import MARGIN, WORD, PaddedText, Substrings
+from mapflat.parquet import arrays as arr
 from mapflat.parquet import vector as vec
+from mapflat.parquet.arrays import Array, Mask
 from mapflat.parquet.keys import look_like_ids
 from mapflat.parquet.types import TEXT_KINDS, Scalar
-from mapflat.parquet.vector import Array, Mask, Vector
+from mapflat.parquet.vector import Vector
 
 _STRING = r'"[^"\\\x00-\x1f]*"'
 _INTEGER = r"0|-?(?:[1-9]\d{0,17}|[1-8]\d{18})"
@@ -87,12 +89,12 @@ class SimpleObjects(NamedTuple):
 
 def are_simple(texts: pa.LargeBinaryArray) -> Mask:
     """Which texts are simple objects. This takes longer than parsing them does."""
-    return vec.matches(texts, _SIMPLE)
+    return arr.matches(texts, _SIMPLE)
 
 
 def may_be_simple(texts: pa.LargeBinaryArray) -> Mask:
     """Which texts are in braces, and have no backslash and no control character."""
-    offsets, content = vec.string_parts(texts)
+    offsets, content = arr.string_parts(texts)
     if not len(content):
         return np.zeros(len(texts), np.bool_)
     candidates = np.diff(offsets) >= len("{}")
@@ -109,7 +111,7 @@ def parse_simple(texts: pa.LargeBinaryArray) -> SimpleObjects | None:
     """The parsed objects, or None unless all are simple. All must have passed `may_be_simple`."""
     if not len(texts):
         return None
-    offsets, content = vec.string_parts(texts)
+    offsets, content = arr.string_parts(texts)
     text = PaddedText(content)
     is_quote = text.content == _QUOTE
     quote_count = int(np.count_nonzero(is_quote))
@@ -144,7 +146,7 @@ def _cut_at_quotes(text: PaddedText, offsets: Array, is_quote: Mask) -> Members 
         return None
     lasts = member_offsets[1:] - 1
     if not is_filled.all():
-        member_offsets = member_offsets.take(vec.offsets_of(is_filled))
+        member_offsets = member_offsets.take(arr.offsets_of(is_filled))
 
     # A value ends at the comma before the next key, or at its object's brace.
     starts = closes + 2
@@ -242,7 +244,7 @@ def _heads_if_labelled_alike(text: PaddedText, starts: Array, label_lengths: Arr
     is_label = (places >= label_size - label_lengths[:, None]) & (places < label_size)
     by_object = windows.reshape(-1, len(label_lengths) * (label_words + 1))
     by_object &= (is_label * np.uint8(0xFF)).view(np.uint64).ravel()
-    return heads if vec.is_periodic(by_object.ravel(), by_object.shape[1]) else None
+    return heads if arr.is_periodic(by_object.ravel(), by_object.shape[1]) else None
 
 
 def _with_values_parsed(members: Members, quote_count: int) -> SimpleObjects | None:
@@ -266,7 +268,7 @@ def _with_values_parsed(members: Members, quote_count: int) -> SimpleObjects | N
     floats = vec.EMPTY_POOL[:0]
     if not is_integer.all():
         floats = numbers.where(~is_integer).to_arrow()
-        if not vec.matches(floats, f"^{_FLOAT}$").all():
+        if not arr.matches(floats, f"^{_FLOAT}$").all():
             return None
         integers = integers.compress(is_integer)
         kinds[np.flatnonzero(is_number).compress(~is_integer)] = FLOAT

@@ -9,18 +9,20 @@ import pyarrow as pa
 
 from mapflat.flatten import literals
 from mapflat.flatten.keyed import from_keyed
+from mapflat.parquet import arrays as arr
 from mapflat.parquet import compute
 from mapflat.parquet import vector as vec
 from mapflat.parquet.adapt import as_numbers
+from mapflat.parquet.arrays import Array
 from mapflat.parquet.schema import Node
 from mapflat.parquet.types import TEXT_KINDS, Scalar
-from mapflat.parquet.vector import Array, Vector
+from mapflat.parquet.vector import Vector
 
 # The texts of this many leaf values stay in the processor's cache while they are joined.
 _VALUES_AT_ONCE = 1 << 16
 # Where a map's values repeat this often on average, each distinct one is written only once.
 _LEAST_REPEATS = 4
-_OPENINGS = vec.string_array([b"{", b'{"'])  # of an empty map, and of any other
+_OPENINGS = arr.string_array([b"{", b'{"'])  # of an empty map, and of any other
 
 
 def to_json(values: Vector, node: Node) -> pa.LargeBinaryArray:
@@ -46,7 +48,7 @@ def _json(values: Vector, node: Node) -> pa.Array:
         texts = _array(values.data, _object(values, node))
     if values.valid is None:
         return texts
-    return compute.call("if_else", vec.arrow(values.valid), texts, _scalar("null"))
+    return compute.call("if_else", arr.arrow(values.valid), texts, _scalar("null"))
 
 
 def _object(values: Vector, node: Node) -> pa.Array:
@@ -72,7 +74,7 @@ def _map(maps: Vector, node: Node) -> pa.Array:
             return _map_of_few_values(maps, key_texts, *few_values)
     # A key's first quote goes with what comes before it: each piece costs as much as a key.
     members = _joined(key_texts, _json(values, node.item), between='":')
-    openings = vec.take_strings(_OPENINGS, (maps.lengths > 0).view(np.int8))
+    openings = arr.take_strings(_OPENINGS, (maps.lengths > 0).view(np.int8))
     return _joined(openings, _joined_items(maps.data, members, ',"'), "}")
 
 
@@ -96,7 +98,7 @@ def _as_few_values(leaf: Vector, scalar: Scalar) -> tuple[pa.Array, Array] | Non
         return None
     if leaf.valid is not None:
         codes[~leaf.valid] = table.length
-    return pa.concat_arrays([_leaf(table, scalar), vec.string_array([b"null"])]), codes
+    return pa.concat_arrays([_leaf(table, scalar), arr.string_array([b"null"])]), codes
 
 
 def _map_of_few_values(maps: Vector, keys: pa.Array, table: pa.Array, codes: Array) -> pa.Array:
@@ -107,7 +109,7 @@ def _map_of_few_values(maps: Vector, keys: pa.Array, table: pa.Array, codes: Arr
     opening = b'{"'
     within_a_map = _joined('":', table, ',"')
     ending_a_map = _joined('":', table, '}{"')
-    pool = pa.concat_arrays([keys, within_a_map, ending_a_map, vec.string_array([opening])])
+    pool = pa.concat_arrays([keys, within_a_map, ending_a_map, arr.string_array([opening])])
 
     is_filled = maps.lengths > 0
     positions = np.empty(1 + 2 * len(keys), np.int64)
@@ -115,25 +117,25 @@ def _map_of_few_values(maps: Vector, keys: pa.Array, table: pa.Array, codes: Arr
     positions[1::2] = np.arange(len(keys))
     positions[2::2] = codes + len(keys)
     positions[2 * maps.data[1:][is_filled]] += len(table)
-    piece_offsets, content = vec.string_parts(
-        compute.take(pool, vec.arrow(positions), trusted=True)
+    piece_offsets, content = arr.string_parts(
+        compute.take(pool, arr.arrow(positions), trusted=True)
     )
 
     first_keys = piece_offsets.take(1 + 2 * maps.data)
-    texts = vec.strings_from(first_keys - len(opening), content)
+    texts = arr.strings_from(first_keys - len(opening), content)
     if is_filled.all():
         return texts
-    return compute.call("if_else", vec.arrow(is_filled), texts, _scalar("{}"))
+    return compute.call("if_else", arr.arrow(is_filled), texts, _scalar("{}"))
 
 
 def _union(values: Vector, node: Node) -> pa.Array:
-    texts = [vec.string_array([b"null"])]
+    texts = [arr.string_array([b"null"])]
     positions = np.zeros(values.length, np.int64)
     for tag, (choice, child) in enumerate(zip(node.children, values.children, strict=True)):
         if child.length:
             positions[values.data == tag] = np.arange(child.length) + sum(map(len, texts))
             texts.append(child.strings() if choice.name == "json" else _json(child, choice))
-    return vec.take_strings(pa.concat_arrays(texts), positions)
+    return arr.take_strings(pa.concat_arrays(texts), positions)
 
 
 def _leaf(leaf: Vector, scalar: Scalar) -> pa.Array:
@@ -143,7 +145,7 @@ def _leaf(leaf: Vector, scalar: Scalar) -> pa.Array:
     if scalar.kind == "float":
         is_finite = np.isfinite(as_numbers(leaf.data, scalar))
         if not is_finite.all():  # JSON has no number for these
-            return compute.call("if_else", vec.arrow(is_finite), texts, _joined('"', texts, '"'))
+            return compute.call("if_else", arr.arrow(is_finite), texts, _joined('"', texts, '"'))
     return texts
 
 
@@ -152,7 +154,7 @@ def _escaped(leaf: Vector, scalar: Scalar) -> pa.Array:
     texts = literals.to_text(leaf, scalar)
     if scalar.kind not in TEXT_KINDS:
         return texts
-    _, content = vec.string_parts(literals.as_utf8(texts))
+    _, content = arr.string_parts(literals.as_utf8(texts))
     has_controls = content.min(initial=0x20) < 0x20
     if not (has_controls or (content == ord('"')).any() or (content == ord("\\")).any()):
         return texts
@@ -165,7 +167,7 @@ def _escaped(leaf: Vector, scalar: Scalar) -> pa.Array:
 
 
 def _scalar(text: str) -> pa.Scalar:
-    return vec.string_array([text.encode()])[0]
+    return arr.string_array([text.encode()])[0]
 
 
 def _joined(*pieces: str | pa.Array, between: str = "") -> pa.Array:
@@ -175,5 +177,5 @@ def _joined(*pieces: str | pa.Array, between: str = "") -> pa.Array:
 
 
 def _joined_items(offsets: Array, items: pa.Array, between: str) -> pa.Array:
-    lists = pa.LargeListArray.from_arrays(vec.arrow(offsets), items)
+    lists = pa.LargeListArray.from_arrays(arr.arrow(offsets), items)
     return compute.call("binary_join", lists, _scalar(between))

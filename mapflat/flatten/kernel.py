@@ -23,11 +23,13 @@ from mapflat.flatten.paths import Path, describe
 from mapflat.flatten.plain_columns import count_plain, plain_cells
 from mapflat.flatten.survey import Role, Survey
 from mapflat.flatten.tables import Table
+from mapflat.parquet import arrays as arr
 from mapflat.parquet import vector as vec
+from mapflat.parquet.arrays import Array, Mask
 from mapflat.parquet.encoder import Cells
 from mapflat.parquet.schema import Node, Place
 from mapflat.parquet.swelling import require_memory_for_json
-from mapflat.parquet.vector import Array, Mask, Vector
+from mapflat.parquet.vector import Vector
 from mapflat.tuning import DEFAULT_TUNING, Tuning
 
 # Receives the flat columns that have a value, with the schema node that they came from. Small
@@ -103,11 +105,11 @@ class Flattener:
 
         nulls = None
         if values.valid is not None:
-            nulls = vec.both(addresses.existing, ~values.valid)
+            nulls = arr.both(addresses.existing, ~values.valid)
         empties = None
         can_be_empty = filled is not values.valid  # a value in one column is filled unless null
         if filled is not None and can_be_empty:
-            empties = vec.both(values.valid, ~filled)
+            empties = arr.both(values.valid, ~filled)
         # A struct's field is never absent, so a null there needs no companion to explain it.
         null_counts = self._mark("null", node, addresses, nulls, needs_companion=not is_field)
         empty_counts = self._mark("empty", node, addresses, empties, needs_companion=True)
@@ -280,7 +282,7 @@ class Flattener:
             is_shadowed[selection.has_column] = ~is_last
         self._emit_entries("shadowed", node, maps, addresses, is_shadowed)
         return Selection(
-            selection.addresses.only(is_last), vec.both(selection.has_column, ~is_shadowed)
+            selection.addresses.only(is_last), arr.both(selection.has_column, ~is_shadowed)
         )
 
 

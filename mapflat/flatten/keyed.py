@@ -14,11 +14,13 @@ from msgspec.structs import replace
 
 from mapflat.errors import damaged
 from mapflat.flatten import literals
+from mapflat.parquet import arrays as arr
 from mapflat.parquet import vector as vec
+from mapflat.parquet.arrays import Array
 from mapflat.parquet.keys import look_like_ids
 from mapflat.parquet.schema import Node
 from mapflat.parquet.types import TEXT_KINDS
-from mapflat.parquet.vector import Array, Vector
+from mapflat.parquet.vector import Vector
 
 KEYS = "keys"
 ORDER = "order"
@@ -71,11 +73,11 @@ def to_keyed(lists: Vector, node: Node) -> Vector:
     entry_list = node.entry_list
     position = key_position(entry_list.item, node.key_field)
     (entries,) = lists.children
-    has_key = vec.both(entries.valid, entries.children[position].valid)
+    has_key = arr.both(entries.valid, entries.children[position].valid)
     whole_lists = vec.nulls(entry_list, lists.length)
     if has_key is not None and not has_key.all():
         lacks_a_key = np.zeros(lists.length, np.bool_)
-        lacks_a_key[vec.owners(lists.data)[~has_key]] = True
+        lacks_a_key[arr.owners(lists.data)[~has_key]] = True
         taken = vec.take(lists, entry_list, np.flatnonzero(lacks_a_key))
         whole_lists = vec.spread(taken, entry_list, lacks_a_key)
         lists = vec.keep_items(lists, entry_list, has_key)
@@ -116,7 +118,7 @@ def _positions_in_maps(maps: Vector, orders: Vector, key: Node) -> Array:
     all_keys = vec.concat([maps.children[0], orders.children[0]], key)
     codes, distinct = literals.distinct_keys(all_keys, key.scalar)
     # One number for each pair of a row and a key, so that sorting lines the two sides up.
-    row_starts = vec.owners(orders.data).astype(np.int64) * distinct.length
+    row_starts = arr.owners(orders.data).astype(np.int64) * distinct.length
     in_maps = row_starts + codes[:count]
     in_orders = row_starts + codes[count:]
     sorting_maps = np.argsort(in_maps, kind="stable")

@@ -8,11 +8,13 @@ import numpy as np
 import pyarrow as pa
 
 from mapflat.errors import RefusedError, damaged
+from mapflat.parquet import arrays as arr
 from mapflat.parquet import compute, decimals
 from mapflat.parquet import vector as vec
 from mapflat.parquet.adapt import as_numbers
+from mapflat.parquet.arrays import Array
 from mapflat.parquet.types import MAX_ARROW_PRECISION, TEXT_KINDS, Scalar
-from mapflat.parquet.vector import Array, Vector
+from mapflat.parquet.vector import Vector
 from mapflat.parquet.wire import Physical
 
 _NUMBERS = ("bool", "int", "uint", "time", "float")
@@ -24,7 +26,7 @@ _FLOAT_WORDS = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
 def as_utf8(texts: pa.Array) -> pa.Array:
     """Byte strings as text, or a refusal if one is not UTF-8."""
     utf8 = texts.view(pa.large_string())
-    _, content = vec.string_parts(texts)
+    _, content = arr.string_parts(texts)
     if content.max(initial=0) < 0x80:  # ASCII, which is far quicker to show
         return utf8
     try:
@@ -66,9 +68,9 @@ def distinct_keys(keys: Vector, scalar: Scalar) -> tuple[Array, Vector]:
         return keys.data, vec.pooled(keys.pool)
     data = one_nan(keys.data, scalar)
     bits = data.view(f"i{data.itemsize}") if data.dtype.kind == "f" else data
-    encoded = compute.call("dictionary_encode", vec.arrow(bits))
-    distinct = vec.numbers(encoded.dictionary, data.dtype)
-    return vec.numbers(encoded.indices, np.int32), vec.fixed(distinct)
+    encoded = compute.call("dictionary_encode", arr.arrow(bits))
+    distinct = arr.numbers(encoded.dictionary, data.dtype)
+    return arr.numbers(encoded.indices, np.int32), vec.fixed(distinct)
 
 
 def to_text(leaf: Vector, scalar: Scalar) -> pa.LargeBinaryArray:
@@ -78,7 +80,7 @@ def to_text(leaf: Vector, scalar: Scalar) -> pa.LargeBinaryArray:
     if scalar.kind == "float":
         return _float_text(as_numbers(leaf.data, scalar))
     if scalar.kind in _NUMBERS or scalar.kind == "null":
-        values = vec.arrow(as_numbers(leaf.data, scalar))
+        values = arr.arrow(as_numbers(leaf.data, scalar))
     elif _is_arrow_decimal(scalar):
         values = decimals.to_arrow(leaf, scalar)
         try:
@@ -89,7 +91,7 @@ def to_text(leaf: Vector, scalar: Scalar) -> pa.LargeBinaryArray:
         # numpy, unlike Arrow, writes and reads any year.
         moments = leaf.data.astype(np.int64).view(_datetime_type(scalar))
         iso = np.datetime_as_string(moments, timezone="UTC" if scalar.utc else "naive")
-        return vec.string_array(iso.astype("S").tolist())
+        return arr.string_array(iso.astype("S").tolist())
     else:
         return _hex(leaf)
     return compute.cast(values, pa.large_string()).view(pa.large_binary())
@@ -102,7 +104,7 @@ def _datetime_type(scalar: Scalar) -> str:
 def _float_text(floats: Array) -> pa.LargeBinaryArray:
     if floats.dtype == np.float16:
         floats = floats.astype(np.float32)
-    texts = compute.cast(vec.arrow(floats), pa.large_string()).view(pa.large_binary())
+    texts = compute.cast(arr.arrow(floats), pa.large_string()).view(pa.large_binary())
     with np.errstate(invalid="ignore"):
         is_whole = floats == np.trunc(floats)
     if is_whole.any():  # without its point, -0.0 would be read as the integer 0
@@ -115,11 +117,11 @@ def _float_text(floats: Array) -> pa.LargeBinaryArray:
 
 def _hex(leaf: Vector) -> pa.LargeBinaryArray:
     if leaf.pool is not None:
-        offsets, content = vec.string_parts(leaf.strings())
+        offsets, content = arr.string_parts(leaf.strings())
     else:
         offsets = np.arange(leaf.length + 1) * leaf.data.itemsize
         content = np.ascontiguousarray(leaf.data)
-    return vec.strings_from(offsets * 2, binascii.hexlify(content.tobytes()))
+    return arr.strings_from(offsets * 2, binascii.hexlify(content.tobytes()))
 
 
 def from_text(texts: pa.LargeBinaryArray, scalar: Scalar) -> Vector:
@@ -131,20 +133,20 @@ def from_text(texts: pa.LargeBinaryArray, scalar: Scalar) -> Vector:
     if scalar.kind in _NUMBERS or scalar.kind == "null":
         number_type = as_numbers(np.zeros(0, dtype), scalar).dtype
         parsed_type = np.dtype(np.float32) if number_type == np.float16 else number_type
-        parsed = vec.numbers(compute.cast(utf8, pa.from_numpy_dtype(parsed_type)), parsed_type)
+        parsed = arr.numbers(compute.cast(utf8, pa.from_numpy_dtype(parsed_type)), parsed_type)
         return vec.fixed(parsed.astype(number_type, copy=False).view(dtype))
     if _is_arrow_decimal(scalar):
         return vec.fixed(decimals.from_arrow(utf8, scalar))
     if scalar.kind in ("date", "timestamp"):
         iso = [text.rstrip("Z") for text in utf8.to_pylist()]
         return vec.fixed(np.array(iso, _datetime_type(scalar)).view(np.int64).astype(dtype))
-    offsets, digits = vec.string_parts(texts)
+    offsets, digits = arr.string_parts(texts)
     content = binascii.unhexlify(digits.tobytes())
     if scalar.physical == Physical.BYTE_ARRAY:
-        return vec.pooled(vec.strings_from(offsets // 2, content))
+        return vec.pooled(arr.strings_from(offsets // 2, content))
     return vec.fixed(np.frombuffer(content, dtype))
 
 
 def keys_from_text(texts: list[str], scalar: Scalar) -> Vector:
     """The map keys that these steps of paths name."""
-    return from_text(vec.string_array([text.encode() for text in texts]), scalar)
+    return from_text(arr.string_array([text.encode() for text in texts]), scalar)

@@ -13,9 +13,11 @@ from mapflat.flatten import literals
 from mapflat.flatten.json_reader import JsonReader
 from mapflat.flatten.keyed import key_position, to_keyed
 from mapflat.flatten.tables import Table
+from mapflat.parquet import arrays as arr
 from mapflat.parquet import vector as vec
+from mapflat.parquet.arrays import Mask
 from mapflat.parquet.schema import Node, Place, dotted
-from mapflat.parquet.vector import Mask, Vector
+from mapflat.parquet.vector import Vector
 
 
 class Projector:
@@ -53,10 +55,10 @@ class Projector:
             keys = values.children[0]
         else:
             values = self._reshape(values, column, Node(table, "list", (item,)), (table,))
-            keys = vec.fixed(vec.ranks(values.data).astype(np.int32))
+            keys = vec.fixed(arr.ranks(values.data).astype(np.int32))
 
         counts = vec.fixed(values.lengths.astype(np.int32), values.valid)
-        parents = vec.owners(values.data)
+        parents = arr.owners(values.data)
         fields = [
             (self._main_table, self._fields[table], counts),
             (table, row, vec.fixed(parents + np.int64(first_row))),
@@ -122,5 +124,5 @@ def _matching(texts: pa.Array, patterns: tuple[str, ...]) -> Mask:
     is_match = np.zeros(len(utf8), np.bool_)
     for pattern in patterns:
         like = pattern.replace("\\", "\\\\").replace("%", "\\%").replace("_", "\\_")
-        is_match |= vec.matches(utf8, like.replace("*", "%"), "like")
+        is_match |= arr.matches(utf8, like.replace("*", "%"), "like")
     return is_match

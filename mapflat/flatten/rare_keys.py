@@ -11,10 +11,11 @@ import numpy as np
 from mapflat.flatten import hashing, literals
 from mapflat.flatten.paths import Path
 from mapflat.flatten.substrings import WORD, PaddedText
-from mapflat.parquet import vector as vec
+from mapflat.parquet import arrays as arr
+from mapflat.parquet.arrays import Array, Mask
 from mapflat.parquet.keys import look_like_ids
 from mapflat.parquet.types import Scalar
-from mapflat.parquet.vector import Array, Mask, Vector
+from mapflat.parquet.vector import Vector
 from mapflat.tuning import Tuning
 
 # Counting the keys of full buckets one by one takes about this many times as long as hashing all.
@@ -68,8 +69,8 @@ def find_common_keys(
 def _hashes_of_ends(keys: Vector) -> Array:
     """A hash of each string's last eight bytes, in a third of the time that all of it takes."""
     hashes = []
-    for block in vec.string_blocks(keys.strings(), _BLOCK_SIZE):
-        offsets, content = vec.string_parts(block)
+    for block in arr.string_blocks(keys.strings(), _BLOCK_SIZE):
+        offsets, content = arr.string_parts(block)
         ends = PaddedText(content).words_at(offsets[1:], -WORD).ravel()
         missing_bytes = WORD - np.diff(offsets)
         if missing_bytes.max(initial=0) > 0:  # the word of a short key begins in the key before

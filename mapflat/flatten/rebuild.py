@@ -15,9 +15,11 @@ from mapflat.flatten.json_writer import to_json
 from mapflat.flatten.keyed import from_keyed
 from mapflat.flatten.paths import Path, Step
 from mapflat.flatten.survey import Role
+from mapflat.parquet import arrays as arr
 from mapflat.parquet import vector as vec
+from mapflat.parquet.arrays import Array, Mask
 from mapflat.parquet.schema import ANY_LEAF, Node
-from mapflat.parquet.vector import Array, Mask, Vector
+from mapflat.parquet.vector import Vector
 
 
 class _ValuesInRows(Struct, frozen=True):
@@ -154,7 +156,7 @@ class Rebuilder:
         """The order that brings each row's items together, and the offsets of the rows in it."""
         joined = np.concatenate(item_rows)
         lengths = _at(np.bincount(joined, minlength=len(self._all_rows)), rows)
-        return vec.stable_order(joined, len(self._all_rows)), vec.offsets_of(lengths)
+        return arr.stable_order(joined, len(self._all_rows)), arr.offsets_of(lengths)
 
     def _mask(self, row_sets: Sequence[Array]) -> Mask:
         """True for the rows that are in any of the sets."""

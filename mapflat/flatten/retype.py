@@ -13,13 +13,15 @@ from msgspec.structs import replace
 
 from mapflat.errors import RefusedError, damaged
 from mapflat.flatten import literals
+from mapflat.parquet import arrays as arr
 from mapflat.parquet import decimals
 from mapflat.parquet import vector as vec
 from mapflat.parquet.adapt import as_numbers
+from mapflat.parquet.arrays import Array
 from mapflat.parquet.encoder import Cells
 from mapflat.parquet.schema import Node
 from mapflat.parquet.types import Scalar
-from mapflat.parquet.vector import Array, Vector
+from mapflat.parquet.vector import Vector
 from mapflat.targets.types import is_text_of
 
 _MICROSECONDS_PER_MILLISECOND = 1000
@@ -84,7 +86,7 @@ def _narrowed(leaf: Vector, source: Scalar, stored: Scalar) -> Vector:
         return vec.fixed(leaf.data // _MICROSECONDS_PER_MILLISECOND)
     numbers = leaf.data
     if stored.kind == "decimal":
-        numbers = vec.numbers(decimals.to_arrow(leaf, stored).cast(pa.uint64()), np.uint64)
+        numbers = arr.numbers(decimals.to_arrow(leaf, stored).cast(pa.uint64()), np.uint64)
     dtype = vec.dtype_of(source)
     number_type = as_numbers(np.zeros(0, dtype), source).dtype
     with np.errstate(all="ignore"):

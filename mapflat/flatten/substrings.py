@@ -11,9 +11,10 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from mapflat.parquet import vector as vec
+from mapflat.parquet import arrays as arr
+from mapflat.parquet.arrays import Array, Mask
 from mapflat.parquet.factorize import Factorizer
-from mapflat.parquet.vector import Array, Mask, Vector
+from mapflat.parquet.vector import Vector
 
 WORD = 8
 # A window may reach this many bytes beyond either end of the text.
@@ -148,7 +149,7 @@ def in_place(text: PaddedText, starts: Array, lengths: Array) -> Vector:
     np.add(starts, lengths, out=edges[2::2])
     edges[-1] = len(text.content)
     codes = np.arange(1, 2 * len(starts), 2, dtype=np.int32)
-    return Vector(len(starts), None, codes, pool=vec.strings_from(edges, text.content))
+    return Vector(len(starts), None, codes, pool=arr.strings_from(edges, text.content))
 
 
 def coded(heads: Array, lengths: Array) -> Vector | None:
@@ -161,6 +162,6 @@ def coded(heads: Array, lengths: Array) -> Vector | None:
         return None
     letters = factorized.distinct.view(np.uint8)
     is_letter = letters != 0
-    offsets = vec.offsets_of(np.bitwise_count(is_letter.view(_U64)))
-    pool = vec.strings_from(offsets, letters.compress(is_letter))
+    offsets = arr.offsets_of(np.bitwise_count(is_letter.view(_U64)))
+    pool = arr.strings_from(offsets, letters.compress(is_letter))
     return Vector(len(heads), None, factorized.codes.astype(np.int32), pool=pool, distinct=True)

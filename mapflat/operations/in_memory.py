@@ -27,12 +27,14 @@ from mapflat.flatten.rebuild import Rebuilder, unparsed, unparsed_node
 from mapflat.flatten.survey import Role, Survey
 from mapflat.flatten.tables import Table, tables_of, without_dropped
 from mapflat.ledger.store import decode
+from mapflat.parquet import arrays as arr
 from mapflat.parquet import compute
 from mapflat.parquet import vector as vec
+from mapflat.parquet.arrays import Array
 from mapflat.parquet.arrow_arrays import child_fields, node_of, to_array, to_vector
 from mapflat.parquet.encoder import Cells
 from mapflat.parquet.schema import Node, dotted
-from mapflat.parquet.vector import Array, Vector
+from mapflat.parquet.vector import Vector
 from mapflat.pipeline.convert.layouts import LayoutSearch
 from mapflat.tuning import Tuning
 
@@ -96,7 +98,7 @@ def flatten(table: Any, config: ConfigLike = None, *, dataset: str = "") -> pa.T
     for column, field in zip(root.children, rules.root.children, strict=True):
         if field.kind != "leaf":
             with _blaming(column.name):
-                values = to_vector(vec.unchunked(source[column.name]), column)
+                values = to_vector(arr.unchunked(source[column.name]), column)
                 ((_, _, projected),) = projector.project(values, column, 0)
             nested.append((field, projected))
 
@@ -263,9 +265,9 @@ def unflatten_table(table: Any) -> pa.Table:
 
     def read(column: FlatColumn) -> Vector:
         kind = _type_of(flat.root, schema, column.path, column.role)
-        array = vec.unchunked(_as_type(source[column.name], kind))
+        array = arr.unchunked(_as_type(source[column.name], kind))
         if column.role in MARK_ROLES:  # a data frame may have made false of null
-            is_true = vec.numbers(array.fill_null(False), np.bool_)
+            is_true = arr.numbers(array.fill_null(False), np.bool_)
             return vec.fixed(is_true, is_true)
         if kind in (pa.string(), pa.large_string()) and 2 * array.null_count > len(array):
             # Or each null would be a string of its own when a map's columns are put together.

@@ -13,6 +13,7 @@ from mapflat.flatten.json_reader import JsonReader
 from mapflat.flatten.rebuild import Rebuilder, unparsed, unparsed_node
 from mapflat.ledger.manifest import MAIN_TABLE
 from mapflat.output.flat_file_set import FlatFileSet
+from mapflat.parquet import arrays as arr
 from mapflat.parquet import types
 from mapflat.parquet import vector as vec
 from mapflat.parquet.schema import Node
@@ -63,7 +64,7 @@ class RowGroupNester:
         values = self._rebuild(MAIN_TABLE, field)
         is_exploded = nested is not field
         if is_exploded:
-            offsets = vec.offsets_of(values.data)
+            offsets = arr.offsets_of(values.data)
             items = tuple(self._rebuild(name, child) for child in nested.children)
             if items[0].length != offsets[-1]:
                 raise RefusedError(f"the child table of {name!r} does not match its parent")

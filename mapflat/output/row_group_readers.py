@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from mapflat.errors import damaged
 from mapflat.output.flat_file import FlatFile
-from mapflat.parquet import vector as vec
+from mapflat.parquet import arrays as arr
 from mapflat.parquet import wire
 from mapflat.parquet.join import StoredChunk, extent, stack
 from mapflat.parquet.reader import PageReader
@@ -52,7 +52,7 @@ class LargeGroupReader:
         column = self._decoded.pop(name)
         if len(column) != self._rows:
             raise damaged(f"column {name!r} has {len(column):,} rows, not {self._rows:,}")
-        return vec.unchunked(column)
+        return arr.unchunked(column)
 
     def _next_leaves(
         self, size_of: Callable[[wire.ColumnMetaData], int], enough: int
@@ -155,7 +155,7 @@ class SmallGroupsReader:
                 start = (chunk.dictionary_offset or chunk.data_offset) - fetched_from
                 stored.append((chunk, data[start : start + chunk.size]))
         stacked = stack(stored, Node("", scalar=like.scalar, required=like.required))
-        array = vec.unchunked(PageReader(*stacked).read_all([0]).column(0))
+        array = arr.unchunked(PageReader(*stacked).read_all([0]).column(0))
         if len(array) != len(names) * self._rows:
             which = f"from {names[-1]!r} to {names[0]!r}"
             raise damaged(f"a column {which} has other rows than it says")

@@ -5,12 +5,14 @@ from __future__ import annotations
 import numpy as np
 
 from mapflat.errors import RefusedError
+from mapflat.parquet import arrays as arr
 from mapflat.parquet import decimals, julian, types
 from mapflat.parquet import vector as vec
+from mapflat.parquet.arrays import Array
 from mapflat.parquet.julian import Calendar
 from mapflat.parquet.schema import Place, dotted
 from mapflat.parquet.types import TICKS_PER_SECOND, Scalar
-from mapflat.parquet.vector import Array, Vector
+from mapflat.parquet.vector import Vector
 from mapflat.parquet.wire import Physical
 
 _INT96 = np.dtype([("nanos", "<i8"), ("day", "<i4")])
@@ -65,7 +67,7 @@ def _widened(leaf: Vector, stored: Scalar, target: Scalar, place: Place) -> Vect
         if leaf.pool is not None:
             return leaf
         offsets = np.arange(leaf.length + 1) * stored.length
-        return vec.pooled(vec.strings_from(offsets, np.ascontiguousarray(leaf.data)), leaf.valid)
+        return vec.pooled(arr.strings_from(offsets, np.ascontiguousarray(leaf.data)), leaf.valid)
     if target.kind == "decimal":
         return vec.fixed(decimals.convert(leaf, stored, target), leaf.valid)
     numbers = as_numbers(leaf.data, stored)

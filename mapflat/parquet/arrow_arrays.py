@@ -9,13 +9,15 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from mapflat.errors import RefusedError
+from mapflat.parquet import arrays as arr
 from mapflat.parquet import decimals, types
 from mapflat.parquet import vector as vec
+from mapflat.parquet.arrays import Array, Mask
 from mapflat.parquet.conform import raw_leaf, validity
 from mapflat.parquet.keys import coded_keys
 from mapflat.parquet.schema import Node
 from mapflat.parquet.types import Scalar
-from mapflat.parquet.vector import Array, Mask, Vector
+from mapflat.parquet.vector import Vector
 from mapflat.parquet.wire import Physical
 
 _TEXTS = (pa.string(), pa.large_string(), pa.string_view())
@@ -134,8 +136,8 @@ def _items(array: pa.Array, valid: Mask | None) -> tuple[Array, pa.Array]:
             children=[array.values],
         )
     lengths = array.value_lengths()
-    counts = vec.numbers(lengths, f"i{lengths.type.byte_width}")
-    return vec.offsets_of(counts if valid is None else counts * valid), array.flatten()
+    counts = arr.numbers(lengths, f"i{lengths.type.byte_width}")
+    return arr.offsets_of(counts if valid is None else counts * valid), array.flatten()
 
 
 def _coded(array: pa.DictionaryArray, node: Node) -> Vector:
@@ -143,7 +145,7 @@ def _coded(array: pa.DictionaryArray, node: Node) -> Vector:
     has_plain_strings = node.scalar.physical == Physical.BYTE_ARRAY and not dictionary.null_count
     if not has_plain_strings or not len(dictionary):
         return to_vector(array.dictionary_decode(), node)
-    codes = vec.numbers(array.indices.cast(pa.int32()).fill_null(0), np.int32)
+    codes = arr.numbers(array.indices.cast(pa.int32()).fill_null(0), np.int32)
     return to_vector(dictionary, node).with_data(codes, validity(array))
 
 
@@ -177,7 +179,7 @@ def _is_one_word(kind: pa.DataType) -> bool:
 
 def _from_decimals(array: pa.Array, scalar: Scalar, valid: Mask | None) -> Array:
     if _is_one_word(array.type):
-        words = vec.numbers(array, "V16").view(np.int64)
+        words = arr.numbers(array, "V16").view(np.int64)
         data = words[::2].astype(vec.dtype_of(scalar))
         fits = (data == words[::2]) & (words[1::2] == -(data < 0).view(np.int8))
         if fits.all():
@@ -190,7 +192,7 @@ def _from_decimals(array: pa.Array, scalar: Scalar, valid: Mask | None) -> Array
 
 def _to_decimals(values: Vector, scalar: Scalar, kind: pa.DataType) -> Array:
     if not _is_one_word(kind):
-        return vec.numbers(decimals.to_arrow(values, scalar).cast(kind), f"V{kind.byte_width}")
+        return arr.numbers(decimals.to_arrow(values, scalar).cast(kind), f"V{kind.byte_width}")
     words = np.empty((values.length, 2), np.int64)
     words[:, 0] = values.data
     words[:, 1] = values.data >> 63
@@ -217,18 +219,18 @@ def to_array(
         to_array(vector, child, fields[child.name].type)
         for vector, child in zip(values.children, node.children, strict=True)
     ]
-    bits = vec.mask_to_bits(values.valid)
+    bits = arr.mask_to_bits(values.valid)
     if node.kind == "struct":
         return pa.Array.from_buffers(kind, values.length, [bits], children=children)
-    mask = None if values.valid is None else vec.arrow(~values.valid)
+    mask = None if values.valid is None else arr.arrow(~values.valid)
     if node.kind == "map":
-        offsets = vec.arrow(values.data).cast(pa.int32())
+        offsets = arr.arrow(values.data).cast(pa.int32())
         return pa.MapArray.from_arrays(offsets, *children, type=kind, mask=mask)
-    offsets = vec.arrow(values.data)
+    offsets = arr.arrow(values.data)
     if pa.types.is_list_view(kind) or pa.types.is_large_list_view(kind):
         views = pa.ListViewArray if pa.types.is_list_view(kind) else pa.LargeListViewArray
         width = pa.int32() if pa.types.is_list_view(kind) else pa.int64()
-        sizes = vec.arrow(values.lengths).cast(width)
+        sizes = arr.arrow(values.lengths).cast(width)
         return views.from_arrays(offsets[:-1].cast(width), sizes, *children, type=kind, mask=mask)
     large = pa.large_list(fields["element"])
     return pa.LargeListArray.from_arrays(offsets, *children, type=large, mask=mask).cast(kind)
@@ -254,7 +256,7 @@ def _leaf_array(values: Vector, kind: pa.DataType, present: Mask | None) -> pa.A
     if not values.length or scalar.kind == "null":
         return pa.nulls(length, kind)
     if values.pool is not None:
-        offsets, content = vec.string_parts(values.strings())
+        offsets, content = arr.string_parts(values.strings())
         if kind in _SHORT_OFFSETS and len(content) < 2**31:
             carrier = kind
             offsets = offsets.astype(np.int32)
@@ -269,6 +271,6 @@ def _leaf_array(values: Vector, kind: pa.DataType, present: Mask | None) -> pa.A
             data[present] = values.data
         if scalar.kind == "decimal":
             data = _to_decimals(vec.fixed(data), scalar, kind)
-        buffers = vec.arrow(data).buffers()[1:]
-    array = pa.Array.from_buffers(carrier, length, [vec.mask_to_bits(present), *buffers])
+        buffers = arr.arrow(data).buffers()[1:]
+    array = pa.Array.from_buffers(carrier, length, [arr.mask_to_bits(present), *buffers])
     return array if carrier == kind else array.cast(kind)

@@ -10,8 +10,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from mapflat.errors import RefusedError, damaged
+from mapflat.parquet import arrays as arr
 from mapflat.parquet import vector as vec
 from mapflat.parquet.adapt import NeedsNanosecondsError, adapt, can_adapt
+from mapflat.parquet.arrays import Mask
 from mapflat.parquet.julian import Calendar
 from mapflat.parquet.keys import coded_keys
 from mapflat.parquet.matching import as_map, counterparts, is_entry_list
@@ -19,7 +21,7 @@ from mapflat.parquet.reader import WRAPPED
 from mapflat.parquet.schema import Node, Place, dotted
 from mapflat.parquet.types import Scalar
 from mapflat.parquet.unify import own_type
-from mapflat.parquet.vector import Mask, Vector
+from mapflat.parquet.vector import Vector
 from mapflat.parquet.wire import Physical
 
 # Fewer strings than this are cheaper as codes, which every later step can use as they are.
@@ -34,7 +36,7 @@ def validity(array: pa.Array) -> Mask | None:
     if not array.null_count:
         return None
     leaf = array.indices if isinstance(array, pa.DictionaryArray) else array
-    return vec.bits_to_mask(leaf.buffers()[0], array.offset, len(array))
+    return arr.bits_to_mask(leaf.buffers()[0], array.offset, len(array))
 
 
 def _strings(array: pa.Array) -> pa.LargeBinaryArray:
@@ -42,18 +44,18 @@ def _strings(array: pa.Array) -> pa.LargeBinaryArray:
     _, offsets, content = array.buffers()
     width = 8 if isinstance(array, pa.LargeBinaryArray) else 4
     starts = np.frombuffer(offsets, f"i{width}", len(array) + 1, array.offset * width)
-    return vec.strings_from(starts.astype(np.int64, copy=False), content or b"")
+    return arr.strings_from(starts.astype(np.int64, copy=False), content or b"")
 
 
 def raw_leaf(array: pa.Array, scalar: Scalar) -> Vector:
     """A leaf's values as stored, with arbitrary ones in the place of nulls."""
     if isinstance(array, pa.DictionaryArray):
         pool = _strings(array.dictionary) if len(array.dictionary) else vec.EMPTY_POOL
-        codes = vec.numbers(array.indices, np.int32)
+        codes = arr.numbers(array.indices, np.int32)
         return Vector(len(array), None, codes, pool=pool, distinct=True)
     if scalar.physical == Physical.BYTE_ARRAY:
         return vec.pooled(_strings(array) if len(array) else vec.EMPTY_POOL[:0])
-    return vec.fixed(vec.numbers(array, vec.dtype_of(scalar)))
+    return vec.fixed(arr.numbers(array, vec.dtype_of(scalar)))
 
 
 def _zeroed(leaf: Vector, valid: Mask) -> Vector:
@@ -102,10 +104,10 @@ def has_value(array: pa.Array, stored: Node, place: Place, above: Mask | None = 
 
 def _unwrapped(array: pa.Array, above: Mask | None) -> tuple[pa.Array, Mask | None]:
     """The array inside any groups that only wrap it, and where it is not null."""
-    valid = vec.both(above, validity(array))
+    valid = arr.both(above, validity(array))
     while isinstance(array, pa.StructArray) and array.type.field(0).name == WRAPPED:
         array = array.field(0)
-        valid = vec.both(valid, validity(array))
+        valid = arr.both(valid, validity(array))
     return array, valid
 
 
@@ -179,7 +181,7 @@ class _Conformer(Struct, frozen=True):
     def _collection(
         self, array: pa.Array, stored: Node, node: Node, place: Place, valid: Mask | None
     ) -> Vector:
-        offsets = vec.numbers(array.offsets, np.int32).astype(np.int64)
+        offsets = arr.numbers(array.offsets, np.int32).astype(np.int64)
         if not len(offsets):
             return vec.nulls(node, 0)
         if valid is not None and (offsets[1:] != offsets[:-1])[~valid].any():

@@ -5,15 +5,17 @@ from __future__ import annotations
 import numpy as np
 import pyarrow as pa
 
+from mapflat.parquet import arrays as arr
 from mapflat.parquet import vector as vec
+from mapflat.parquet.arrays import Array
 from mapflat.parquet.types import MAX_ARROW_PRECISION, Scalar
-from mapflat.parquet.vector import Array, Vector
+from mapflat.parquet.vector import Vector
 
 
 def _big_endian(leaf: Vector, scalar: Scalar) -> Array:
     """A row of bytes for each integer or decimal, in two's complement."""
     if leaf.pool is not None:  # of varying length, so each is aligned right and its sign extended
-        offsets, content = vec.string_parts(leaf.pool)
+        offsets, content = arr.string_parts(leaf.pool)
         lengths = np.diff(offsets)
         width = int(lengths.max(initial=1))
         rows = np.zeros((len(lengths), width), np.uint8)
@@ -64,7 +66,7 @@ def from_arrow(array: pa.Array, scalar: Scalar) -> Array:
     """Decimals, or their text, as `scalar` stores them. Arrow raises rather than round."""
     array = array.cast(arrow_type(scalar))
     width = array.type.byte_width
-    little_endian = vec.numbers(array, f"V{width}").view(np.uint8).reshape(-1, width)
+    little_endian = arr.numbers(array, f"V{width}").view(np.uint8).reshape(-1, width)
     return _stored(little_endian[:, ::-1], scalar)
 
 

@@ -10,8 +10,10 @@ import numpy as np
 import pyarrow as pa
 from msgspec import Struct
 
+from mapflat.parquet import arrays as arr
 from mapflat.parquet import compute, statistics
 from mapflat.parquet import vector as vec
+from mapflat.parquet.arrays import Array
 from mapflat.parquet.factorize import (
     MOST_CODES,
     Factorized,
@@ -22,7 +24,7 @@ from mapflat.parquet.factorize import (
 )
 from mapflat.parquet.statistics import Bounds
 from mapflat.parquet.types import Scalar
-from mapflat.parquet.vector import Array, Vector
+from mapflat.parquet.vector import Vector
 
 _MAX_DICTIONARY_SIZE = 8 << 20
 # The dictionaries of many runs are made together only if their strings take less than this.
@@ -129,28 +131,28 @@ class Coder:
                 return pool, leaf.data
             used = self._factorizer.narrow_integers(leaf.data)
             if used:
-                return vec.take_strings(pool, used.distinct), used.codes
+                return arr.take_strings(pool, used.distinct), used.codes
         strings = leaf.strings()
         if len(strings) > 2 * _PROBE:
-            probe = vec.take_strings(strings, np.arange(0, len(strings), len(strings) // _PROBE))
+            probe = arr.take_strings(strings, np.arange(0, len(strings), len(strings) // _PROBE))
             repeats = len(probe) - len(compute.call("unique", probe))
             if not _repeat_enough(len(probe), repeats, len(strings)):
                 return strings, None
         encoded = compute.call("dictionary_encode", strings)
-        return encoded.dictionary, vec.numbers(encoded.indices, np.int32)
+        return encoded.dictionary, arr.numbers(encoded.indices, np.int32)
 
 
 def listed(leaf: Vector, scalar: Scalar, categories: Sequence[bytes]) -> Values:
     """Strings as codes into a dictionary that starts with all of `categories`, in their order."""
-    strings = leaf.strings() if leaf.length else vec.string_array([])
-    every = pa.concat_arrays([vec.string_array(categories), strings])
+    strings = leaf.strings() if leaf.length else arr.string_array([])
+    every = pa.concat_arrays([arr.string_array(categories), strings])
     encoded = compute.call("dictionary_encode", every)
-    codes = vec.numbers(encoded.indices, np.int32)[len(categories) :]
+    codes = arr.numbers(encoded.indices, np.int32)[len(categories) :]
     dictionary = encoded.dictionary
     bounds = statistics.UNKNOWN
     if len(codes):
         bounds = statistics.string_bounds(
-            vec.take_strings(dictionary, sorted_distinct(codes)), scalar
+            arr.take_strings(dictionary, sorted_distinct(codes)), scalar
         )
     return Values(
         _narrow(codes, len(dictionary)), bounds, bytes(plain(dictionary)), len(dictionary)
@@ -160,13 +162,13 @@ def listed(leaf: Vector, scalar: Scalar, categories: Sequence[bytes]) -> Values:
 def _sorting_order(strings: pa.Array) -> Array:
     """The order that sorts distinct strings. Their first 8 bytes, as a number, often decide it."""
     if len(strings) >= _FEW_NUMBERS:
-        offsets, content = vec.string_parts(strings)
+        offsets, content = arr.string_parts(strings)
         words = np.ndarray(len(content) + 1, ">u8", content.tobytes() + bytes(8), strides=(1,))
         prefixes = words[offsets[:-1]] & _PREFIX_MASKS.take(np.diff(offsets), mode="clip")
         order = np.argsort(prefixes)
         if are_new(prefixes.take(order)).all():
             return order
-    return vec.numbers(compute.call("array_sort_indices", strings), np.int64)
+    return arr.numbers(compute.call("array_sort_indices", strings), np.int64)
 
 
 def _own_dictionaries(
@@ -176,13 +178,13 @@ def _own_dictionaries(
     order = _sorting_order(strings)
     ranks = np.empty(len(order), np.int32)
     ranks[order] = np.arange(len(order))
-    (entry_ranks, new_codes), first_entries = factorize_runs(vec.gather(ranks, codes), edges)
+    (entry_ranks, new_codes), first_entries = factorize_runs(arr.gather(ranks, codes), edges)
     # All dictionaries, end to end. Each string gets its length prefix only once.
-    entries = vec.take_strings(_length_prefixed(strings), order.take(entry_ranks))
-    offsets, content = vec.string_parts(entries)
+    entries = arr.take_strings(_length_prefixed(strings), order.take(entry_ranks))
+    offsets, content = arr.string_parts(entries)
     encoded = content.tobytes()
     outer = np.column_stack([first_entries[:-1], first_entries[1:] - 1]).clip(0, len(entries) - 1)
-    extremes = iter(vec.take_strings(strings, order[entry_ranks[outer.ravel()]]).to_pylist())
+    extremes = iter(arr.take_strings(strings, order[entry_ranks[outer.ravel()]]).to_pylist())
     sizes = np.diff(first_entries)
     new_codes = _narrow(new_codes, int(sizes.max()))
     for size, (start, end), (first_byte, last_byte) in zip(
@@ -220,18 +222,18 @@ def _narrow(codes: Array, entries: int) -> Array:
 
 
 def _length_prefixed(strings: pa.Array) -> pa.Array:
-    offsets, _ = vec.string_parts(strings)
+    offsets, _ = arr.string_parts(strings)
     lengths = (offsets[1:] - offsets[:-1]).astype("<u4")
-    prefixes = vec.strings_from(np.arange(0, 4 * len(offsets), 4), lengths)
+    prefixes = arr.strings_from(np.arange(0, 4 * len(offsets), 4), lengths)
     return compute.call("binary_join_element_wise", prefixes, strings, _NO_SEPARATOR)
 
 
 def plain(values: Array | pa.Array) -> bytes | memoryview:
     """Values in Parquet's PLAIN encoding."""
     if not isinstance(values, np.ndarray):
-        if len(values) < vec.FEW_STRINGS:
+        if len(values) < arr.FEW_STRINGS:
             return b"".join([_length(len(value)) + value for value in values.to_pylist()])
-        return vec.string_parts(_length_prefixed(values))[1].data
+        return arr.string_parts(_length_prefixed(values))[1].data
     if values.dtype.kind == "b":
         return np.packbits(values, bitorder="little").tobytes()
     # Copying a few is quicker than making a view of them.

@@ -18,13 +18,14 @@ from msgspec import Struct
 from mapflat.config.settings import Compression
 from mapflat.errors import RefusedError
 from mapflat.parquet import wire
+from mapflat.parquet.arrays import Array, Mask
 from mapflat.parquet.compression import UNIFORM_CODECS, Compress, Zstd, decompress_all, snappy
 from mapflat.parquet.dictionary import Coder, Values, listed, plain
 from mapflat.parquet.pages import data_header, definition_levels, dictionary_header
 from mapflat.parquet.reuse import SourceChunk
 from mapflat.parquet.schema import Node
 from mapflat.parquet.types import Scalar
-from mapflat.parquet.vector import Array, Mask, Vector
+from mapflat.parquet.vector import Vector
 from mapflat.parquet.wire import Physical
 from mapflat.tuning import DEFAULT_TUNING, Tuning
 
@@ -60,15 +61,15 @@ class Encoder:
 
     def __init__(
         self,
-        share: float = 1,
+        sampled_fraction: float = 1,
         *,
         compression: Compression = "zstd",
         tuning: Tuning = DEFAULT_TUNING,
     ) -> None:
-        """A sample that is this `share` of a row group gets the codecs that the whole would."""
+        """A sample that is this fraction of a row group gets the codecs that the whole would."""
         self.compression = compression
         self._uniform = UNIFORM_CODECS.get(compression)
-        self._small = _SMALL_CHUNK * share
+        self._small = _SMALL_CHUNK * sampled_fraction
         self._page_size = tuning.page_size
         self._zstd = Zstd()
         self._coder = Coder()

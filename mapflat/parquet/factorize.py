@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mapflat.parquet import arrays as arr
 from mapflat.parquet import compute
-from mapflat.parquet import vector as vec
-from mapflat.parquet.vector import Array, Mask
+from mapflat.parquet.arrays import Array, Mask
 
 MOST_CODES = 1 << 16
 _TABLE_SIZE = 1 << 24
@@ -36,12 +36,12 @@ class Factorizer:
     def narrow_integers(self, numbers: Array) -> Factorized | None:
         """With the distinct values in order. None if those are too many, or too far apart."""
         least = np.minimum.reduce(numbers)
-        span = int(np.maximum.reduce(numbers)) - int(least) + 1
-        if span > _TABLE_SIZE:
+        possible_values = int(np.maximum.reduce(numbers)) - int(least) + 1
+        if possible_values > _TABLE_SIZE:
             return None
-        if span <= _SPARSE_RANGE * len(numbers):
+        if possible_values <= _SPARSE_RANGE * len(numbers):
             steps = np.subtract(numbers, least, dtype=np.intp)
-            occurs = np.zeros(span, np.bool_)
+            occurs = np.zeros(possible_values, np.bool_)
             occurs[steps] = True
             distinct = occurs.nonzero()[0]
         else:
@@ -70,7 +70,7 @@ class Factorizer:
             return None
         codes = self._codes(taken, buckets)
         distinct = winners.take(taken)
-        losers = (vec.gather(distinct, codes) != bits).nonzero()[0]
+        losers = (arr.gather(distinct, codes) != bits).nonzero()[0]
         if len(losers):
             others = _by_arrow(bits.take(losers))
             if len(distinct) + len(others.distinct) > MOST_CODES:
@@ -82,13 +82,13 @@ class Factorizer:
 
     def _codes(self, distinct: Array, steps: Array) -> Array:
         self._table[distinct] = np.arange(len(distinct), dtype=np.uint16)
-        return vec.gather(self._table, steps)
+        return arr.gather(self._table, steps)
 
 
 def _by_arrow(values: Array) -> Factorized:
-    encoded = compute.call("dictionary_encode", vec.arrow(values))
-    distinct = vec.numbers(encoded.dictionary, values.dtype)
-    return Factorized(distinct, vec.numbers(encoded.indices, np.int32))
+    encoded = compute.call("dictionary_encode", arr.arrow(values))
+    distinct = arr.numbers(encoded.dictionary, values.dtype)
+    return Factorized(distinct, arr.numbers(encoded.indices, np.int32))
 
 
 def sorted_distinct(numbers: Array) -> Array:

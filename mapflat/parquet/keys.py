@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
+from mapflat.parquet import arrays as arr
 from mapflat.parquet import compute
 from mapflat.parquet import vector as vec
-from mapflat.parquet.vector import Array, Vector
+from mapflat.parquet.arrays import Array
+from mapflat.parquet.vector import Vector
 from mapflat.tuning import DEFAULT_TUNING, Tuning
 
 
@@ -20,7 +22,7 @@ def look_like_ids(keys: Vector, tuning: Tuning = DEFAULT_TUNING) -> bool:
     middle = keys.length // 2
     chosen = keys.with_data(keys.data[middle : middle + probed])
     if chosen.pool is None:
-        probe = vec.arrow(chosen.data.view(f"V{chosen.data.itemsize}"))
+        probe = arr.arrow(chosen.data.view(f"V{chosen.data.itemsize}"))
     else:
         probe = chosen.strings()
     # Ids show themselves early, in a third of the run.
@@ -45,8 +47,8 @@ def _repeat_the_first(keys: Vector, count: int) -> bool:
     """Whether keys, which have their pool's order, are the first `count` again and again."""
     if not count or keys.length % count:
         return False
-    offsets, content = vec.string_parts(keys.pool)
+    offsets, content = arr.string_parts(keys.pool)
     size = int(offsets[count])
-    if not size or not vec.is_periodic(content, size):
+    if not size or not arr.is_periodic(content, size):
         return False
     return bool((offsets[count:] - offsets[:-count] == size).all())

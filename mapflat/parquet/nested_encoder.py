@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 import pyarrow as pa
 
 from mapflat.config.settings import Compression
+from mapflat.parquet import arrays as arr
 from mapflat.parquet import vector as vec
 from mapflat.parquet import wire
 from mapflat.parquet.encoder import Cells, Chunk, Encoder
@@ -88,7 +89,7 @@ def to_arrow(vector: Vector, node: Node) -> pa.Array:
     # A required field is null here only where its parent is.
     valid = None if node.required else vector.valid
     if node.kind == "leaf":
-        data = vec.arrow(vector.data, valid)
+        data = arr.arrow(vector.data, valid)
         if vector.pool is None:
             return data
         if vector.distinct:
@@ -96,11 +97,11 @@ def to_arrow(vector: Vector, node: Node) -> pa.Array:
         return vector.pool.take(data)
     children = list(map(to_arrow, vector.children, node.children))
     fields = list(map(_field, node.children, children))
-    buffers = [vec.mask_to_bits(valid)]
+    buffers = [arr.mask_to_bits(valid)]
     if node.kind == "struct":
         return pa.Array.from_buffers(pa.struct(fields), vector.length, buffers, children=children)
     if node.kind == "map":
         children = [pa.StructArray.from_arrays(children, fields=fields)]
     kind = pa.map_(*fields) if node.kind == "map" else pa.list_(fields[0])
-    buffers.append(vec.arrow(vector.data).cast(pa.int32()).buffers()[1])
+    buffers.append(arr.arrow(vector.data).cast(pa.int32()).buffers()[1])
     return pa.Array.from_buffers(kind, vector.length, buffers, children=children)

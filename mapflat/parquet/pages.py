@@ -11,7 +11,7 @@ from thrift.Thrift import TException
 
 from mapflat.errors import damaged
 from mapflat.parquet import wire
-from mapflat.parquet.vector import Mask
+from mapflat.parquet.arrays import Mask
 
 # Pages of the same sizes come again and again, and a lookup is quicker than Thrift.
 _REMEMBERED_HEADERS = 4096

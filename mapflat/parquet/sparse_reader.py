@@ -12,15 +12,17 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from mapflat.errors import damaged
+from mapflat.parquet import arrays as arr
 from mapflat.parquet import pages, types, wire
 from mapflat.parquet import vector as vec
+from mapflat.parquet.arrays import Array
 from mapflat.parquet.compression import decompress_all
 from mapflat.parquet.conform import raw_leaf
 from mapflat.parquet.join import stack
 from mapflat.parquet.reader import PageReader, decoding
 from mapflat.parquet.schema import Node
 from mapflat.parquet.types import Scalar
-from mapflat.parquet.vector import Array, SparseCells, Vector
+from mapflat.parquet.vector import SparseCells, Vector
 
 _Chunk = tuple[wire.ColumnMetaData, memoryview]
 
@@ -44,7 +46,7 @@ class _Column:
         size = len(data)
         chunk = wire.ChunkPlace(int(scalar.physical), wire.UNCOMPRESSED, self.count, size, size)
         stacked = stack([(chunk, data)], Node("", scalar=scalar, required=True))
-        array = vec.unchunked(PageReader(*stacked).read_all([0]).column(0))
+        array = arr.unchunked(PageReader(*stacked).read_all([0]).column(0))
         if len(array) != self.count:
             raise damaged("a page has fewer values than its levels say")
         return raw_leaf(array, scalar)
@@ -119,7 +121,7 @@ def _positions(codes: _Column, counts: list[int], dictionary_sizes: list[int]) -
     identity = np.arange(entries, dtype="<i4").tobytes()
     page = pages.dictionary_header(entries, len(identity), len(identity)) + identity
     decoded = codes.decode(types.INT32, page).data
-    edges = vec.offsets_of(np.array(dictionary_sizes))
+    edges = arr.offsets_of(np.array(dictionary_sizes))
     positions = np.repeat(edges[:-1], counts) + decoded
     if (positions >= np.repeat(edges[1:], counts)).any():
         raise damaged("a chunk refers to a value that its dictionary lacks")

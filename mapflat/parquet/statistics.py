@@ -8,11 +8,11 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pyarrow as pa
 
+from mapflat.parquet import arrays as arr
 from mapflat.parquet import compute
-from mapflat.parquet import vector as vec
 from mapflat.parquet.adapt import as_numbers
+from mapflat.parquet.arrays import Array
 from mapflat.parquet.types import Scalar
-from mapflat.parquet.vector import Array
 
 Bounds = tuple[bytes, bytes] | tuple[None, None]
 
@@ -24,7 +24,7 @@ _UNORDERED = ("interval", "other", "null")
 def string_bounds(strings: pa.Array, scalar: Scalar) -> Bounds:
     if not len(strings):
         return UNKNOWN
-    if len(strings) < vec.FEW_STRINGS:
+    if len(strings) < arr.FEW_STRINGS:
         listed = strings.to_pylist()
         return as_bounds(min(listed), max(listed), scalar)
     extremes = compute.call("min_max", strings)
@@ -72,7 +72,7 @@ def _as_bytes(least: Array, greatest: Array) -> Iterable[Bounds]:
 
 def _byte_bounds(data: Array, *, signed: bool) -> Bounds:
     """Of fixed-length big-endian values. Narrows the candidates down eight bytes at a time."""
-    words = vec.words(data)
+    words = arr.words(data)
     bounds = []
     for extreme in (np.min, np.max):
         rows = words

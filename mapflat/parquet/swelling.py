@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from mapflat.parquet import vector as vec
+from mapflat.parquet import arrays as arr
 from mapflat.parquet.vector import Vector
 
 # JSON text is in memory three times: in blocks, joined, and in pages.
@@ -30,6 +30,6 @@ def _spelled_size(values: Vector) -> int:
         return sum(map(_spelled_size, values.children))
     if not values.distinct:  # its strings have been decoded one by one, and were counted then
         return 0
-    lengths = np.diff(vec.string_parts(values.pool)[0])
+    lengths = np.diff(arr.string_parts(values.pool)[0])
     codes = values.data if values.valid is None else values.data[values.valid]
-    return int(vec.gather(lengths, codes).sum())
+    return int(arr.gather(lengths, codes).sum())

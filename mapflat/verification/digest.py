@@ -24,8 +24,9 @@ from mapflat.output.flat_file import FlatFile
 from mapflat.output.table_files import TableFiles, read_column
 from mapflat.parquet import vector as vec
 from mapflat.parquet.adapt import NeedsNanosecondsError
+from mapflat.parquet.arrays import Array
 from mapflat.parquet.schema import Node
-from mapflat.parquet.vector import Array, Vector
+from mapflat.parquet.vector import Vector
 from mapflat.pipeline.convert.bands import plan_bands
 from mapflat.pipeline.convert.table_reader import source_reader
 from mapflat.pipeline.convert.units import Unit

@@ -13,6 +13,7 @@ from mapflat.flatten import json_simple
 from mapflat.flatten.json_reader import JsonReader
 from mapflat.flatten.json_writer import to_json
 from mapflat.flatten.substrings import PaddedText, Substrings
+from mapflat.parquet import arrays as arr
 from mapflat.parquet import types
 from mapflat.parquet import vector as vec
 from mapflat.parquet.schema import Node
@@ -156,7 +157,7 @@ def test_integers_are_read_only_as_json_writes_them():
     malformed = ["-", "-0", "00", "01", "-01", "+1", "1-", "--1", "1:", "/1", "1é", "123456789x"]
     texts = [*map(str, numbers), *malformed, "0" * 9 + "1"]
     for batch in [texts, *([text] for text in texts)]:
-        offsets, content = vec.string_parts(as_arrow(batch))
+        offsets, content = arr.string_parts(as_arrow(batch))
         values, are_integers = Substrings.of(
             PaddedText(content), offsets[:-1], offsets[1:]
         ).integers()
@@ -208,7 +209,7 @@ def test_maps_of_few_values_are_written_as_python_writes_them_and_read_back(seed
     else:
         leaf = vec.fixed(np.array(table, vec.dtype_of(scalar))[codes] * valid, valid)
     keys = vec.pooled(as_arrow(key for entries in maps for key in entries))
-    offsets = vec.offsets_of(np.array(list(map(len, maps))))
+    offsets = arr.offsets_of(np.array(list(map(len, maps))))
     node = Node("m", "map", (Node("key", scalar=types.STRING), Node("value", scalar=scalar)))
 
     texts = to_json(vec.Vector(len(maps), None, offsets, (keys, leaf)), node)

@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from mapflat.parquet.vector import take_strings
+from mapflat.parquet.arrays import take_strings
 
 
 def test_a_short_string_taken_often_from_beside_a_long_one():

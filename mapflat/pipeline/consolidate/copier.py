@@ -9,6 +9,7 @@ import numpy as np
 from mapflat.config.settings import Compression
 from mapflat.flatten.columns import FlatColumn, FlatTable
 from mapflat.flatten.needs import Needs
+from mapflat.parquet import arrays as arr
 from mapflat.parquet import vector as vec
 from mapflat.parquet.encoder import Cells, Encoder
 from mapflat.parquet.nested_encoder import encode_field
@@ -98,7 +99,7 @@ class Copier:
                     start, metas = index.chunks[key]
                     yield field.name, metas, data.view(*_chunk_range(start, metas))
                     continue
-                present = vec.bits_to_mask(data.view(*_bit_range(index.bits[key], rows)), 0, rows)
+                present = arr.bits_to_mask(data.view(*_bit_range(index.bits[key], rows)), 0, rows)
                 cells = Cells(present, vec.fixed(np.ones(np.count_nonzero(present), np.bool_)))
             else:
                 cells = _unstored(column, field, group)

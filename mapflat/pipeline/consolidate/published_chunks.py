@@ -44,9 +44,9 @@ class PublishedChunks:
         """Those of the `wanted` columns that the row group has."""
         place = self._files(rows).place_of(self._table, rows.group)
         assert place
-        segment, group = place
+        table_files, group = place
         columns: dict[ColumnKey, ColumnChunks] = {}
-        for file in segment.files:
+        for file in table_files.files:
             columns |= chunks_in(file, group, wanted)
         return columns
 

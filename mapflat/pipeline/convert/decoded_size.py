@@ -13,11 +13,11 @@ import numpy as np
 import pyarrow as pa
 from msgspec import Struct
 
-from mapflat.parquet import vector as vec
+from mapflat.parquet import arrays as arr
 from mapflat.parquet import wire
+from mapflat.parquet.arrays import Array
 from mapflat.parquet.reader import PageReader, decoding
 from mapflat.parquet.swelling import SwellingError
-from mapflat.parquet.vector import Array
 from mapflat.pipeline.discover.footers import BYTES_PER_VALUE, STRING_COPIES
 
 # How much of a chunk is fetched at a time, where its rows are decoded in steps.
@@ -50,10 +50,10 @@ def decoded_row_sizes(array: pa.Array) -> Array:
         fields = [decoded_row_sizes(array.field(n)) for n in range(array.type.num_fields)]
         return np.sum(fields, axis=0)
     if isinstance(array, pa.ListArray):
-        size_before_item = vec.offsets_of(decoded_row_sizes(array.values))
-        return np.diff(size_before_item[vec.numbers(array.offsets, np.int32)])
+        size_before_item = arr.offsets_of(decoded_row_sizes(array.values))
+        return np.diff(size_before_item[arr.numbers(array.offsets, np.int32)])
     if isinstance(array, pa.LargeBinaryArray):
-        return BYTES_PER_VALUE + STRING_COPIES * np.diff(vec.string_parts(array)[0])
+        return BYTES_PER_VALUE + STRING_COPIES * np.diff(arr.string_parts(array)[0])
     return np.full(len(array), decoded_size_of(array) // max(len(array), 1))
 
 

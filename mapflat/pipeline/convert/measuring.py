@@ -12,9 +12,9 @@ from msgspec.structs import replace
 from mapflat.errors import RefusedError
 from mapflat.execution.capacity import Capacity, memory_slot
 from mapflat.parquet import wire
+from mapflat.parquet.arrays import Array
 from mapflat.parquet.footer import FooterReader
 from mapflat.parquet.reader import PageReader
-from mapflat.parquet.vector import Array
 from mapflat.pipeline.convert.bands import SourceRowGroup, rows_per_batch
 from mapflat.pipeline.convert.decoded_size import (
     STREAM_BUFFER,

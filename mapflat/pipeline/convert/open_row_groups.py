@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from mapflat.errors import damaged
 from mapflat.flatten.cast import cast
+from mapflat.parquet import arrays as arr
 from mapflat.parquet import vector as vec
 from mapflat.parquet import wire
 from mapflat.parquet.conform import conform
@@ -65,7 +66,7 @@ class OpenRowGroup(Struct, frozen=True, kw_only=True):
         """Decoded values of the part's column, as a vector of the unified column `node`."""
         if len(column) != rows:
             raise damaged(f"column {node.name!r} has {len(column):,} rows, not {rows:,}")
-        array = vec.unchunked(column)
+        array = arr.unchunked(column)
         array.validate()
         part = self.source.part
         name = self.names[node.name]
@@ -79,7 +80,7 @@ class OpenRowGroup(Struct, frozen=True, kw_only=True):
         if index is None or index.name not in (node.name, *node.spellings):
             return vec.nulls(node, rows)
         positions = np.arange(rows, dtype=np.int64) + (self.first_row + start)
-        labels = vec.arrow(index.start + index.step * positions)
+        labels = arr.arrow(index.start + index.step * positions)
         return conform(labels, index.field, node, part.calendar, (node.name,), cast)
 
 

@@ -17,10 +17,10 @@ from mapflat.flatten.plain_columns import count_plain, plain_cells
 from mapflat.flatten.survey import Role
 from mapflat.parquet import vector as vec
 from mapflat.parquet import wire
+from mapflat.parquet.arrays import Array
 from mapflat.parquet.encoder import Cells
 from mapflat.parquet.reuse import SourceChunk, pages_checksum
 from mapflat.parquet.schema import Node
-from mapflat.parquet.vector import Array
 from mapflat.pipeline.convert.bands import Band
 from mapflat.pipeline.convert.encoding import encode_columns
 from mapflat.pipeline.convert.small_folders import require_chunks_to_fit

@@ -13,11 +13,13 @@ from msgspec.structs import replace
 
 from mapflat.errors import RefusedError
 from mapflat.flatten.cast import cast
+from mapflat.parquet import arrays as arr
 from mapflat.parquet import vector as vec
 from mapflat.parquet.adapt import NeedsNanosecondsError
+from mapflat.parquet.arrays import Mask
 from mapflat.parquet.reuse import SourceChunk
 from mapflat.parquet.schema import Node, Place, dotted
-from mapflat.parquet.vector import Mask, Vector
+from mapflat.parquet.vector import Vector
 from mapflat.parquet.wire import Physical
 from mapflat.pipeline.convert.bands import Band, SourceRowGroup, equal_batches
 from mapflat.pipeline.convert.unit_reader import UnitReader
@@ -185,7 +187,7 @@ def _filled(values: Vector, node: Node, place: Place, value: bytes, above: Mask 
         return replace(values, children=tuple(children))
     rows = values.length if above is None else int(above.sum())
     if node.scalar.physical == Physical.BYTE_ARRAY:
-        leaf = Vector(rows, None, np.zeros(rows, np.int32), (), vec.string_array([value]), True)
+        leaf = Vector(rows, None, np.zeros(rows, np.int32), (), arr.string_array([value]), True)
     else:
         leaf = vec.fixed(np.frombuffer(value, vec.dtype_of(node.scalar)).repeat(rows))
     return vec.spread(leaf, node, above)

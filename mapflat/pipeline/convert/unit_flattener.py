@@ -68,9 +68,11 @@ class UnitFlattener:
         self.projector = Projector(spec.tables, spec.settings, JsonReader(spec.tuning))
         self.surveys = spec.empty_surveys()
 
-    def encoder(self, share: float = 1) -> Encoder:
+    def encoder(self, sampled_fraction: float = 1) -> Encoder:
         """A new encoder for its columns, with the dataset's compression."""
-        return Encoder(share, compression=self._spec.settings.compression, tuning=self._spec.tuning)
+        return Encoder(
+            sampled_fraction, compression=self._spec.settings.compression, tuning=self._spec.tuning
+        )
 
     def fields(self) -> Iterator[FieldValues]:
         """The unit's values, one source column after another, each decoded when its turn comes."""

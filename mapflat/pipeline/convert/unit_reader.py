@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 
 from mapflat.errors import MapflatError
 from mapflat.flatten.partition_values import partition_column
+from mapflat.parquet import arrays as arr
 from mapflat.parquet import vector as vec
 from mapflat.parquet.footer import FooterReader
 from mapflat.parquet.join import join
@@ -146,7 +147,7 @@ class UnitReader:
             if any(is_prefix_coded(group.chunks[leaf]) for leaf in leaves):
                 array = group.stream(leaves, self._memory).take(rows, limit)
             else:
-                array = vec.unchunked(group.reader.read(group.source.number, leaves).column(0))
+                array = arr.unchunked(group.reader.read(group.source.number, leaves).column(0))
                 limit.count(array)
             return group.conform(array, node, rows)
 
