@@ -24,6 +24,11 @@ def mask_of(booleans: pa.Array) -> Mask:
     return whole.to_numpy(zero_copy_only=False)
 
 
+def floats_by_python(texts: pa.Array) -> Numbers:
+    """Texts as doubles, with NaN for a null. Not by Arrow, whose parser the conversion uses."""
+    return np.array([float(text or "nan") for text in texts.to_pylist()], np.float64)
+
+
 def present(array: pa.Array) -> Mask:
     """Which values are not null."""
     return mask_of(array.is_valid()) if array.null_count else np.ones(len(array), np.bool_)

@@ -72,7 +72,7 @@ def _connect(**settings: int) -> duckdb.DuckDBPyConnection:
     return connection
 
 
-@functools.lru_cache(maxsize=4)
+@functools.lru_cache(maxsize=16)
 def _lasting_connection(_process: int, _thread: int) -> duckdb.DuckDBPyConnection:
     """One for each thread, since opening one takes as long as comparing a small dataset.
 

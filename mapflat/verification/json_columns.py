@@ -18,6 +18,7 @@ from mapflat.verification import documents, plain
 from mapflat.verification.arrays import (
     Mask,
     bytes_of,
+    floats_by_python,
     items_of,
     lists_of,
     mask_of,
@@ -97,6 +98,9 @@ def _written_leaves(values: pa.Array, scalar: Scalar) -> pa.Array:
     if scalar.bits == 64:
         values = values.cast(pa.float64())
     digits = pc.if_else(pc.is_finite(values), values, None).cast(pa.large_string())
+    # The conversion has its digits from Arrow too, so they count only if Python reads them rightly.
+    numbers = values.to_numpy(zero_copy_only=False)
+    digits = pc.if_else(floats_by_python(digits).astype(numbers.dtype) == numbers, digits, None)
     is_whole = pc.ascii_is_decimal(pc.ascii_ltrim(digits, "-"))
     return _joined(digits, pc.if_else(is_whole, _text(".0"), _text("")))
 

@@ -18,6 +18,7 @@ from mapflat.verification.arrays import (
     Mask,
     Numbers,
     bytes_of,
+    floats_by_python,
     lists_of,
     mask_of,
     only,
@@ -164,7 +165,7 @@ def _simple_values(texts: pa.Array, chosen: Mask) -> dict[str, UnionChoice]:
         "string": UnionChoice(strings, substrings(content, starts[strings] + 1, ends[strings] - 1)),
         "bool": UnionChoice(booleans, pa.array(first_bytes[booleans] == ord("t"))),
         "int": UnionChoice(wholes[is_integer], pa.array(integers[is_integer])),
-        "float": UnionChoice(fractions, texts.take(fractions).cast(pa.float64())),
+        "float": UnionChoice(fractions, pa.array(floats_by_python(texts.take(fractions)))),
     }
 
 

@@ -19,6 +19,7 @@ from mapflat.ledger.manifest import MAIN_TABLE
 from mapflat.verification.engine import VECTOR_ROWS
 from mapflat.verification.selection import SelectedRows
 from mapflat.verification.task import ComparisonTask
+from mapflat.verification.verdict import MismatchError
 
 # Gives the flat rows of the parts at some positions.
 RowSelector = Callable[[slice], dict[str, SelectedRows]]
@@ -115,7 +116,14 @@ def _of_parts(whole: ComparisonTask, parts: slice, select: RowSelector) -> Compa
             name: round(size * fraction) for name, size in whole.source.decoded_sizes.items()
         },
     )
-    return replace(whole, source=source, tables=select(parts), first_row=int(starts[parts.start]))
+    tables = select(parts)
+    # The totals agree, but a row too many here could make up for one that other parts lack.
+    if tables[MAIN_TABLE].rows != source.rows:
+        raise MismatchError(
+            f"the parts from {source.parts[0].path} to {source.parts[-1].path} have "
+            f"{source.rows:,} rows, and their flat files {tables[MAIN_TABLE].rows:,}"
+        )
+    return replace(whole, source=source, tables=tables, first_row=int(starts[parts.start]))
 
 
 def _of_columns(task: ComparisonTask, names: set[str], checks_row_numbers: bool) -> ComparisonTask:

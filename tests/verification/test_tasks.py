@@ -77,3 +77,18 @@ def test_the_digest_names_rows_over_all_parts(lake):
     assert verdict_on_three_workers(lake)[0].ok
     Output(lake).set("m_k2", 50, Decimal(0))
     assert "another content digest in rows 40 to 59" in verdict_on_three_workers(lake)[0].message
+
+
+def test_a_row_too_many_does_not_make_up_for_one_lost_in_another_file(lake):
+    lake.tune(most_rows_per_row_group=3 * ROWS, most_chunks_per_file=4)
+    lake.write(*parts())
+    lake.migrate()
+    assert len(lake.files()) == 2
+    Output(lake, number=0).keep_rows([*range(3 * ROWS), 0])
+    Output(lake, number=1).keep_rows(list(range(3 * ROWS - 1)))
+    for state in lake.dest.glob("_mapflat/datasets/*"):
+        state.unlink()  # or the checksums would tell
+    with CountingExecutor() as executor:
+        config = lake.config("workers = 2")
+        (verdict,) = mapflat.verify(lake.source, lake.dest, config, executor=executor)
+    assert verdict.status == "differs"
