@@ -77,7 +77,8 @@ class Coder:
         """The same for runs of the values, each from one of `edges` to the next."""
         if leaf.pool is None or not leaf.length:
             return self._fixed_runs(leaf.data, scalar, edges)
-        if leaf.pool.nbytes * leaf.length > _STRINGS_AT_ONCE * len(leaf.pool):
+        lengths = np.diff(arr.string_parts(leaf.pool)[0])
+        if arr.gather(lengths, leaf.data).sum() > _STRINGS_AT_ONCE:
             leaves = (leaf.with_data(leaf.data[a:b]) for a, b in itertools.pairwise(edges))
             return (self.values(run, scalar) for run in leaves)
         codes: Array | None

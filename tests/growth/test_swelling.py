@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import mapflat
+from mapflat.parquet.vector import Vector
 from mapflat.pipeline.convert import measuring
 from tests.support.lake import maps, rows_of
 from tests.support.tamper import verdict_of
@@ -128,3 +129,20 @@ def test_streamed_pages_are_freed_without_the_garbage_collector(lake):
         gc.enable()
     assert len(row_groups(lake)) > 1
     assert still_allocated < MIB // 4
+
+
+def test_short_columns_that_are_converted_together_stay_codes(lake, monkeypatch):
+    rows = 3_000
+    texts = {f"c{n}": [str(n) * 2_000] * rows for n in range(10)}
+    table = pa.table({"id": [f"{n:08}" for n in range(rows)], **texts})
+    lake.write(table, use_dictionary=list(texts))
+    strings = Vector.strings
+    spelled_out = []
+
+    def measured(vector):
+        spelled_out.append(strings(vector).nbytes)
+        return strings(vector)
+
+    monkeypatch.setattr(Vector, "strings", measured)
+    assert lake.migrate().equals(table)
+    assert max(spelled_out, default=0) < MIB

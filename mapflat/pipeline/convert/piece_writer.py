@@ -140,6 +140,8 @@ class PieceWriter:
         """Convert columns of one type end to end, in about as many calls as one of them takes."""
         first = fields[0]
         values = vec.concat([field.values for field in fields], first.node)
+        if values.pool is not None:  # or one column without codes would have all spelled out
+            values = vec.deduplicated(values)
         digests = plain_digests(values, first.node, row_weights(first.values.length))
         for field, digest in zip(fields, digests, strict=True):
             self.groups[first.key].digests[field.node.name] = digest
