@@ -136,7 +136,14 @@ class Workspace:
     def _scanner(self) -> Scanner:
         selected = partial(is_selected, globs=self.select)
         published = self._published_names
-        return Scanner(self.source, self.config, published, self._published_table, selected)
+        return Scanner(
+            self.source,
+            self.config,
+            published,
+            self._published_table,
+            selected,
+            may_ask_in_threads=self.store.root.suits_threads,
+        )
 
     def _published_table(self, name: str) -> PublishedTable | None:
         """The Delta or Iceberg table that a dataset was last migrated from, if any."""

@@ -113,14 +113,17 @@ def migrate_datasets(
             outcomes[outcome.name] = outcome
             observer.finished(outcome)
         places = (workspace.source, workspace.store.dest, workspace.store.root)
-        overlap = any(place.is_object_store for place in places)
+        has_waits = any(place.is_object_store for place in places)
+        overlap = has_waits and all(place.suits_threads for place in places)
         results = run_each(run.migrate, triage.small, triage.large, runner, overlap=overlap)
-        for name, outcome in results:
-            outcomes[name] = outcome
-            observer.finished(outcome)
-        if run.flushes_at_end:
-            workspace.store.dest.flush()
-            workspace.store.root.flush()
+        try:
+            for name, outcome in results:
+                outcomes[name] = outcome
+                observer.finished(outcome)
+        finally:  # what was reported as published must be on the disk, also after Ctrl-C
+            if run.flushes_at_end:
+                workspace.store.dest.flush()
+                workspace.store.root.flush()
     return [outcomes[name] for name in triage.names]
 
 

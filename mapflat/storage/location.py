@@ -94,6 +94,11 @@ class Location(ABC):
         return False
 
     @property
+    def suits_threads(self) -> bool:
+        """Whether several threads may use it without each opening a connection of its own."""
+        return True
+
+    @property
     def walks_in_pages(self) -> bool:
         """Whether `walk` costs a request for each page of files, however many folders they fill."""
         return False

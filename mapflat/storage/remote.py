@@ -116,8 +116,12 @@ class RemoteLocation(Location):
 
     @property
     def is_object_store(self) -> bool:
-        # fsspec's other stores would open a connection for each thread, and never close it.
         return bool(fsspec.get_filesystem_class(self.protocol).async_impl)
+
+    @property
+    def suits_threads(self) -> bool:
+        # fsspec's other stores would open a connection for each thread, and never close it.
+        return self.is_object_store
 
     @property
     def in_process(self) -> bool:

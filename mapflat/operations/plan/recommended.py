@@ -52,6 +52,7 @@ def write_recommended(
 
 def _lines(config: Config, plans: Iterable[DatasetPlan]) -> Iterable[str]:
     table: dict[str, Any] = copy.deepcopy(msgspec.to_builtins(config))
+    table.pop("tuning", None)  # it is no setting
     comments: dict[Section, list[str]] = {(): [_HEADING]}
     for name in withheld_settings(config):
         del table[name]

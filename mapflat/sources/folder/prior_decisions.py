@@ -17,6 +17,7 @@ class PriorDecisions(Struct, frozen=True):
     source_name: str
     config: Config
     is_published: Callable[[str], bool]
+    may_ask_in_threads: bool = True  # whether the store that answers `is_published` suits that
 
     def name_of(self, path: str) -> str:
         """The name of the dataset at a path below SOURCE."""

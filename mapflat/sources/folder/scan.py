@@ -44,8 +44,10 @@ class Scanner:
         is_published: Callable[[str], bool] = _nothing_is_published,
         published_table: Callable[[str], PublishedTable | None] = _no_table_is_published,
         is_selected: Callable[[str], bool] = _all_are_selected,
+        *,
+        may_ask_in_threads: bool = True,
     ) -> None:
-        """`is_published` tells whether DEST has a dataset of some name.
+        """`is_published` tells whether DEST has a dataset of some name, perhaps in several threads.
 
         `published_table` spares reading the log of a table that has not changed, and `is_selected`
         that of one which the caller passes over.
@@ -54,7 +56,7 @@ class Scanner:
         self._is_selected = is_selected
         self._source = source
         self._config = config
-        self._decisions = PriorDecisions(source.name, config, is_published)
+        self._decisions = PriorDecisions(source.name, config, is_published, may_ask_in_threads)
         # By path. Each answer costs five requests, and is the same for all datasets in a folder.
         self._has_log: dict[str, bool] = {}
 

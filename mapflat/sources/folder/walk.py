@@ -62,8 +62,9 @@ def _list_ahead(subfolders: list[Subfolder], grouper: Grouper) -> None:
     for parent, siblings in groupby(subfolders, key=lambda subfolder: subfolder.parent):
         children = parent.children([sibling.name for sibling in siblings])
         # Grouping asks this of each folder in turn. It costs a request, and the answer is kept.
-        paths = [child.path for child in children]
-        list(parent.location.concurrently(grouper.decisions.is_published, paths))
+        if grouper.decisions.may_ask_in_threads:
+            paths = [child.path for child in children]
+            list(parent.location.concurrently(grouper.decisions.is_published, paths))
 
 
 def descend(folder: ListedFolder, grouper: Grouper, name: str) -> Dataset | None:
