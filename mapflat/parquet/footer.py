@@ -84,6 +84,12 @@ class FileSchema(Struct, frozen=True, eq=False, dict=True):
         return [self.leaves[column.element.name].start for column in flat]
 
     @cached_property
+    def map_key_leaves(self) -> dict[int, str]:
+        """The name of each top-level map, by the number of the leaf that has its keys."""
+        maps = (c for c in self.root.children if c.kind == "map" and c.key.kind == "leaf")
+        return {self.leaves[column.name].start: column.name for column in maps}
+
+    @cached_property
     def leaf_shapes(self) -> list[tuple[int | None, bool]]:
         """Each leaf's physical type, and whether a row may hold several of its values."""
         return list(_leaf_shapes(self.stored, repeats=False))

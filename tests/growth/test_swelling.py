@@ -146,3 +146,21 @@ def test_short_columns_that_are_converted_together_stay_codes(lake, monkeypatch)
     monkeypatch.setattr(Vector, "strings", measured)
     assert lake.migrate().equals(table)
     assert max(spelled_out, default=0) < MIB
+
+
+@pytest.mark.parametrize(("are_shuffled", "expected_row_groups"), [(False, 1), (True, 2)])
+def test_maps_whose_rows_share_their_keys_fill_larger_row_groups(
+    lake, monkeypatch, are_shuffled, expected_row_groups
+):
+    rows = 3_000
+    codes = np.tile(np.arange(50), (rows, 1))
+    if are_shuffled:
+        codes = np.random.default_rng(0).permuted(codes, axis=1)
+    keys = pa.array([f"k{n}" for n in range(50)]).take(codes.ravel())
+    offsets = pa.array(np.arange(rows + 1) * 50, pa.int32())
+    table = pa.table({"m": pa.MapArray.from_arrays(offsets, keys, pa.array(codes.ravel() * 0))})
+    lake.write(table, data_page_version="1.0")
+    lake.tune(unit_memory=5 * MIB)
+    monkeypatch.setattr(measuring, "_measure_part", pytest.fail)
+    assert lake.migrate().shape == (rows, 50)
+    assert len(row_groups(lake)) == expected_row_groups

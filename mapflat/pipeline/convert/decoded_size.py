@@ -18,7 +18,7 @@ from mapflat.parquet import wire
 from mapflat.parquet.arrays import Array
 from mapflat.parquet.reader import PageReader, decoding
 from mapflat.parquet.swelling import SwellingError
-from mapflat.pipeline.discover.footers import BYTES_PER_VALUE, STRING_COPIES
+from mapflat.pipeline.discover.footers import BYTES_PER_REGULAR_KEY, BYTES_PER_VALUE, STRING_COPIES
 
 # How much of a chunk is fetched at a time, where its rows are decoded in steps.
 STREAM_BUFFER = 4 << 20
@@ -92,8 +92,10 @@ class SizeLimit:
     def __init__(self, memory: int | None = None) -> None:
         self._remaining = _TOLERANCE * memory if memory else math.inf
 
-    def count(self, array: pa.Array) -> None:
+    def count(self, array: pa.Array, *, has_regular_keys: bool = False) -> None:
         self._remaining -= decoded_size_of(array)
+        if has_regular_keys and isinstance(array, pa.ListArray):
+            self._remaining += len(array.values) * (BYTES_PER_VALUE - BYTES_PER_REGULAR_KEY)
         if self._remaining < 0:
             raise SwellingError
 
@@ -117,7 +119,16 @@ class _RowsToDecode(Struct):
 class ColumnStream:
     """One top-level column of a row group, decoded at most `step` rows at a time."""
 
-    def __init__(self, reader: PageReader, group: int, leaves: Sequence[int], step: int) -> None:
+    def __init__(
+        self,
+        reader: PageReader,
+        group: int,
+        leaves: Sequence[int],
+        step: int,
+        *,
+        has_regular_keys: bool = False,
+    ) -> None:
+        self._has_regular_keys = has_regular_keys
         self._step = step
         self._next = _RowsToDecode(step)
         self._batches = reader.batches(group, leaves, self._next)
@@ -131,7 +142,7 @@ class ColumnStream:
             if batch is None:
                 break
             arrays.append(batch.column(0))
-            limit.count(arrays[-1])
+            limit.count(arrays[-1], has_regular_keys=self._has_regular_keys)
             rows -= len(batch)
         if not arrays:
             return pa.nulls(0)

@@ -32,7 +32,7 @@ from mapflat.pipeline.convert.decoded_size import (
     is_prefix_coded,
     rows_per_step,
 )
-from mapflat.pipeline.discover.footers import Part, reading_part
+from mapflat.pipeline.discover.footers import Part, are_regular_keys, reading_part
 from mapflat.storage import Location
 from mapflat.storage.ranges import RangeFile
 
@@ -105,6 +105,10 @@ class LargeRowGroup(OpenRowGroup, frozen=True, kw_only=True):
         with decoding_part(self.source.part):
             return SourceChunk.of(node, chunk, self.reader.stored_bytes(chunk), self.writer)
 
+    def has_regular_keys(self, leaves: range) -> bool:
+        is_map = leaves.start in self.schema.map_key_leaves
+        return is_map and are_regular_keys(self.chunks[leaves.start])
+
     def stream(self, leaves: range, memory: int | None) -> ColumnStream:
         """A column's rows, decoded in small steps if they might take more than `memory`."""
         sizes = self.source.sizes
@@ -112,7 +116,13 @@ class LargeRowGroup(OpenRowGroup, frozen=True, kw_only=True):
         step = sizes.rows
         if memory and (sizes.largest_column > memory or any(map(is_prefix_coded, chunks))):
             step = rows_per_step(chunks, sizes.rows, memory, has_codes=True)
-        return ColumnStream(self.reader, self.source.number, leaves, step)
+        return ColumnStream(
+            self.reader,
+            self.source.number,
+            leaves,
+            step,
+            has_regular_keys=self.has_regular_keys(leaves),
+        )
 
 
 class TinyRowGroup(OpenRowGroup, frozen=True, kw_only=True):

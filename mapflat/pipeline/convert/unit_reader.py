@@ -148,7 +148,7 @@ class UnitReader:
                 array = group.stream(leaves, self._memory).take(rows, limit)
             else:
                 array = arr.unchunked(group.reader.read(group.source.number, leaves).column(0))
-                limit.count(array)
+                limit.count(array, has_regular_keys=group.has_regular_keys(leaves))
             return group.conform(array, node, rows)
 
     def _streamed_column(self, node: Node) -> Iterator[Vector]:

@@ -26,6 +26,8 @@ from mapflat.storage import Location
 
 # About what the reader, the kernel and the digest hold at once for each stored value.
 BYTES_PER_VALUE = 24
+# The same for a key of a map whose rows share their keys, which is transposed and not sorted.
+BYTES_PER_REGULAR_KEY = 6
 # Strings are hashed, joined and escaped, each time into a new buffer.
 STRING_COPIES = 6
 _OTHER_COPIES = 2
@@ -156,6 +158,11 @@ def part_footer(path: str, footer: Footer, outline: wire.FileOutline) -> PartFoo
     return PartFooter(path, keys, footer.schema.root, outline.num_rows, calendar)
 
 
+def are_regular_keys(keys: wire.ChunkPlace) -> bool:
+    """Whether a map's keys are short codes that compress to under a bit, so that they repeat."""
+    return 8 * keys.size < keys.num_values and keys.uncompressed_size < 2 * keys.num_values
+
+
 def sizes_of(group: wire.GroupOutline, schema: FileSchema, totals: Counter[str]) -> RowGroupSizes:
     """The sizes that a footer suggests. Each column's decoded size is also added to `totals`."""
     if group.num_rows == 0:
@@ -175,6 +182,12 @@ def sizes_of(group: wire.GroupOutline, schema: FileSchema, totals: Counter[str])
     }
     for name, size in column_sizes.items():
         totals[name] = totals.get(name, 0) + size
+    # Regular keys cost less only while they are flattened, so the totals count them in full.
+    for leaf, name in schema.map_key_leaves.items():
+        if are_regular_keys(chunks[leaf]):
+            column_sizes[name] -= (
+                chunk_sizes[leaf] - chunks[leaf].num_values * BYTES_PER_REGULAR_KEY
+            )
     stored_size = sum(chunk.size for chunk in chunks)
     flat_size = sum(chunks[leaf].size for leaf in schema.top_level_leaves)
     return RowGroupSizes(
