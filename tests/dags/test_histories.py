@@ -170,7 +170,9 @@ def no_settling(lake):
     lake.tune(quiet_seconds=0)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize(
+    "seed", [SEEDS[0], *(pytest.param(seed, marks=pytest.mark.more_seeds) for seed in SEEDS[1:])]
+)
 def test_after_each_tick_every_partition_agrees_with_status(lake, seed):
     with new_instance() as instance:
         play(lake, instance, seed)
