@@ -34,6 +34,9 @@ _BYTES_PER_VECTOR = 800
 _WAITING_FRACTION = 1 / 5
 # Of a unit's memory, for the columns that wait while one is flattened.
 _MEMORY_FOR_WAITING = 0.75
+# Of a unit's memory. Joining two or three such row groups gains readers little, and the copy that
+# it makes in fresh memory takes a tenth of their time.
+_NOT_WORTH_JOINING = 0.25
 # From this many bands on, workers stay busy whether or not the number divides evenly.
 _MANY_BANDS = 16
 # Without some slack, rounding would leave the last item in a band of its own.
@@ -159,10 +162,11 @@ def fraction_of_band(group: SourceRowGroup, capacity: Capacity) -> float:
     sizes = group.sizes
     memory = capacity.unit_memory
     waiting_size: float = 2 * sizes.size  # as fetched, and as encoded
-    least_fraction = 0
+    has_many_rows = group.rows >= capacity.tuning.least_rows_to_reuse
+    fills_a_band = has_many_rows and sizes.largest_column > _NOT_WORTH_JOINING * memory
     if _may_reuse_chunks(group, capacity.tuning):
         # Only whole chunks can be reused, so it fills a band, and is streamed only if it must be.
-        least_fraction = 1
+        fills_a_band = True
         waiting_size = sizes.size
     elif group.is_tiny:
         # Each join of tiny row groups leaves a vector for every column.
@@ -170,7 +174,7 @@ def fraction_of_band(group: SourceRowGroup, capacity: Capacity) -> float:
         vectors = joins * sizes.chunks
         waiting_size = sizes.decoded_size * _WAITING_FRACTION + vectors * _BYTES_PER_VECTOR
     return max(
-        least_fraction,
+        1 if fills_a_band else 0,
         sizes.largest_column / memory,
         waiting_size / (_MEMORY_FOR_WAITING * memory),
         sizes.rows / capacity.tuning.most_rows_per_row_group,
