@@ -94,9 +94,8 @@ def _sums_of_fields(values: Vector, node: Node, depth: int) -> Array:
 
 
 def _sums_of_items(values: Vector, node: Node, depth: int, first_index: int) -> Array:
-    sums = np.zeros(values.length, U64)
     if not values.data[-1]:
-        return sums
+        return np.zeros(values.length, U64)
     hashes = value_hashes(values.children[-1], node.item, depth + 1)
     lengths = values.lengths
     if node.kind == "map":
@@ -114,9 +113,8 @@ def _sums_of_items(values: Vector, node: Node, depth: int, first_index: int) -> 
         if len(indexes) == lengths.min():  # and so are lists of one length
             return _row_sums(hashes, index_weights)
         hashes *= arr.gather(index_weights, arr.ranks(values.data))
-    has_items = lengths > 0
-    sums[has_items] = np.add.reduceat(hashes, values.data[:-1][has_items])
-    return sums
+    sums_before = arr.offsets_of(hashes.view(np.int64)).view(U64).take(values.data)
+    return sums_before[1:] - sums_before[:-1]
 
 
 def _row_sums(hashes: Array, weights: Array) -> Array:

@@ -5,11 +5,13 @@ from __future__ import annotations
 import functools
 import hashlib
 import math
+import operator
 
 import numpy as np
 import pyarrow as pa
 
 from mapflat.flatten.literals import one_nan
+from mapflat.flatten.substrings import WORD, PaddedText, cut_to
 from mapflat.parquet import arrays as arr
 from mapflat.parquet.arrays import Array
 from mapflat.parquet.types import Scalar
@@ -24,8 +26,11 @@ _ODD = (np.array(0xD6E8FEB86659FD93, U64), np.array(0xA0761D6478BD642F, U64))
 
 
 _WIDEST_BLOCK = 128
+_SHORT = 2 * WORD
+_MANY = 4096
 _REMEMBERED = 4096
-_BLOCK = 256 << 10
+_BLOCK = 512 << 10
+_MOST_IN_PLACE = 8 << 20
 
 
 def mix(words: Array) -> Array:
@@ -87,29 +92,56 @@ def _block_sums(blocks: Array) -> Array:
 
 
 def _byte_hashes(offsets: Array, content: Array) -> Array:
-    """Strings are taken in zero-padded blocks. Zeros add nothing, so any width gives the same."""
-    lengths = offsets[1:] - offsets[:-1]
+    return _hashes_at(offsets[:-1], offsets[1:] - offsets[:-1], content)
+
+
+def _hashes_at(starts: Array, lengths: Array, content: Array) -> Array:
     longest = int(np.maximum.reduce(lengths, initial=1))
+    if longest <= _SHORT and len(lengths) >= _MANY:
+        sums = _sums_by_word(starts, lengths, content, longest)
+    else:
+        sums = _sums_by_block(starts, lengths, content, longest)
+    sums += lengths.view(U64) * _ODD[0]
+    return _folded(sums)
+
+
+def _sums_by_word(starts: Array, lengths: Array, content: Array, longest: int) -> Array:
+    """What `_sums_by_block` gives, in two thirds of its time if the strings are many and short."""
+    shortest = int(np.minimum.reduce(lengths))
+    words_in_turn = PaddedText(content).words_from(starts)
+    terms = []
+    for number, power in enumerate(_powers(math.ceil(longest / WORD))):
+        words = next(words_in_turn)
+        if shortest < (number + 1) * WORD:
+            words = cut_to(words, lengths - number * WORD)
+        words ^= words >> _HALF
+        if number:
+            words *= power
+        terms.append(words)
+    return functools.reduce(operator.iadd, terms)
+
+
+def _sums_by_block(starts: Array, lengths: Array, content: Array, longest: int) -> Array:
+    """Strings are taken in zero-padded blocks. Zeros add nothing, so any width gives the same."""
     average = len(content) // max(len(lengths), 1)
     width = 8 * math.ceil(min(longest, 2 * average + 8, _WIDEST_BLOCK) / 8)
     padded = b"".join((content.data, bytes(width)))
     block_at = np.ndarray(len(content) + 1, f"V{width}", padded, strides=(1,))
-    starts = offsets[:-1]
     left = lengths  # the bytes of each block that belong to its string
     if longest > width:
         counts = np.maximum(-(-lengths // width), 1)
         firsts = arr.offsets_of(counts)
         ranks = arr.ranks(firsts)
-        starts = np.repeat(starts, counts) + ranks * width
-        left = np.minimum(np.repeat(offsets[1:], counts) - starts, width)
+        done = ranks * width
+        starts = np.repeat(starts, counts) + done
+        left = np.minimum(np.repeat(lengths, counts) - done, width)
     blocks = block_at[starts].view(U64).reshape(-1, width // 8)
     blocks &= _prefix_masks(width).take(left, axis=0)
     sums = _block_sums(blocks)
     if longest > width:
         sums *= _powers(1 << int(counts.max()).bit_length(), width // 8).take(ranks)
         sums = np.add.reduceat(sums, firsts[:-1])
-    sums += lengths.view(U64) * _ODD[0]
-    return _folded(sums)
+    return sums
 
 
 @functools.lru_cache(maxsize=512)
@@ -129,11 +161,25 @@ def string_hashes(strings: pa.Array) -> Array:
     return np.concatenate([_byte_hashes(*block) for block in blocks])
 
 
+def _hashes_of_some(leaf: Vector) -> Array:
+    """Of a leaf that uses less than half of its pool."""
+    offsets, content = arr.string_parts(leaf.pool)
+    has_every_other = not leaf.distinct and len(offsets) == 2 * leaf.length + 2
+    if not has_every_other or len(content) > _MOST_IN_PLACE:
+        return string_hashes(leaf.strings())
+    # That is how keys lie in their JSON text. Copying them out would take as long as hashing them.
+    codes = leaf.data.astype(np.intp)
+    starts = offsets.take(codes)
+    lengths = offsets[1:].take(codes)
+    lengths -= starts
+    return _hashes_at(starts, lengths, content)
+
+
 def leaf_hashes(leaf: Vector, scalar: Scalar) -> Array:
     """A new array, which the caller may change."""
     if leaf.pool is not None:
         if len(leaf.pool) > 2 * leaf.length:
-            return string_hashes(leaf.strings())
+            return _hashes_of_some(leaf)
         return arr.gather(string_hashes(leaf.pool), leaf.data, trusted=False)
     data = one_nan(leaf.data, scalar)
     if data.dtype.kind == "V":

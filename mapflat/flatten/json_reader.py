@@ -50,7 +50,9 @@ _SCALAR_CHOICES = [
 class JsonReader:
     """Parses JSON. It connects to DuckDB, in memory, only once some text is not simple."""
 
-    def __init__(self, tuning: Tuning = DEFAULT_TUNING) -> None:
+    def __init__(self, tuning: Tuning = DEFAULT_TUNING, *, codes_keys: bool = True) -> None:
+        """Finding a dictionary of the keys takes longer than hashing them, if that is all."""
+        self._codes_keys = codes_keys
         self._at_once = tuning.json_parsed_at_once
         self._expects_simple = True
 
@@ -82,8 +84,10 @@ class JsonReader:
         return Vector(len(texts), None, _offsets(arrays), children)
 
     def runs(self, texts: pa.LargeBinaryArray, node: Node) -> Iterator[Vector]:
-        """The values that `to_json` wrote as `texts`, a few megabytes of them at a time."""
-        return (self.parse(run, node) for run in arr.string_blocks(texts, self._at_once))
+        """The values that `to_json` wrote as `texts`, a megabyte of them at a time."""
+        # Runs that are not joined again can be short enough to stay in the processor's cache.
+        runs = arr.string_blocks(texts, self._at_once // 4)
+        return (self.parse(run, node) for run in runs)
 
     def parse_objects(self, leaf: Vector, node: Node) -> Vector:
         """A user's strings as a union: the JSON objects parsed, and all else as it was."""
@@ -164,7 +168,7 @@ class JsonReader:
         values = _simple_values(objects, node.item)
         if values is None:
             values = self.parse(objects.members.values.to_arrow(), node.item)
-        keys = objects.keys(node.key.scalar)
+        keys = objects.keys(node.key.scalar, as_codes=self._codes_keys)
         return Vector(len(offsets) - 1, None, offsets, (keys, values))
 
     def _fields(self, texts: pa.Array, node: Node) -> tuple[Vector, ...]:
@@ -237,7 +241,7 @@ def _simple_values(objects: SimpleObjects, node: Node) -> Vector | None:
         return vec.spread(literals.from_text(objects.floats, node.scalar), node, valid)
     if node.scalar.kind == "int" and len(objects.integers) == count:
         integers = objects.integers.astype(vec.dtype_of(node.scalar), copy=False)
-        if np.array_equal(integers, objects.integers):
+        if integers is objects.integers or np.array_equal(integers, objects.integers):
             return vec.spread(vec.fixed(integers), node, valid)
     return None
 

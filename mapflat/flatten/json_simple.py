@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from mapflat.flatten import literals, substrings
+from mapflat.flatten import literals, substrings, text_bits
 from mapflat.flatten.substrings import MARGIN, WORD, PaddedText, Substrings
 from mapflat.parquet import arrays as arr
 from mapflat.parquet import vector as vec
@@ -63,18 +63,19 @@ class SimpleObjects(NamedTuple):
     floats: pa.LargeBinaryArray
     bools: Mask
 
-    def keys(self, scalar: Scalar) -> Vector:
-        """The key of each member. Strings come as dictionary codes, unless they are ids."""
+    def keys(self, scalar: Scalar, *, as_codes: bool = True) -> Vector:
+        """The key of each member. Strings come `as_codes` of a dictionary, unless they are ids."""
         _, starts, lengths, values = self.members
         keys = substrings.in_place(values.text, starts, lengths)
+        are_shared = keys.length < len(self.kinds)
         if scalar.kind not in TEXT_KINDS or not keys.length:
             keys = literals.from_text(keys.strings(), scalar)
-        elif not look_like_ids(keys):
+        elif (as_codes or are_shared) and not look_like_ids(keys):
             coded = None
             if lengths.max() <= WORD:
-                coded = substrings.coded(values.text.words_at(starts).ravel(), lengths)
+                coded = substrings.coded(values.text.word_at(starts), lengths)
             keys = coded or vec.deduplicated(keys)
-        if keys.length == len(self.kinds):
+        if not are_shared:
             return keys
         return keys.with_data(np.tile(keys.data, len(self.kinds) // keys.length))
 
@@ -85,6 +86,17 @@ class SimpleObjects(NamedTuple):
         if len(starts) and lengths.max() <= WORD + 1:  # a head holds all but the closing quote
             coded = substrings.coded(heads >> np.uint64(8), lengths - 2)
         return coded or vec.pooled(substrings.in_place(text, starts + 1, lengths - 2).strings())
+
+
+class _Marks(NamedTuple):
+    """The quotes and the colons of a text, as `text_bits`."""
+
+    quotes: Array
+    colons: Array
+
+    @classmethod
+    def of(cls, content: Array) -> _Marks:
+        return cls(text_bits.packed(content == _QUOTE), text_bits.packed(content == _COLON))
 
 
 def are_simple(texts: pa.LargeBinaryArray) -> Mask:
@@ -113,28 +125,28 @@ def parse_simple(texts: pa.LargeBinaryArray) -> SimpleObjects | None:
         return None
     offsets, content = arr.string_parts(texts)
     text = PaddedText(content)
-    is_quote = text.content == _QUOTE
-    quote_count = int(np.count_nonzero(is_quote))
+    marks = _Marks.of(text.content)
+    quote_count = text_bits.count(marks.quotes)
     for cut in _cut_like_the_first, _cut_at_quotes:
-        members = cut(text, offsets, is_quote)
+        members = cut(text, offsets, marks)
         objects = _with_values_parsed(members, quote_count) if members else None
         if objects is not None:
             return objects
     return None
 
 
-def _cut_at_quotes(text: PaddedText, offsets: Array, is_quote: Mask) -> Members | None:
+def _cut_at_quotes(text: PaddedText, offsets: Array, marks: _Marks) -> Members | None:
     """The members of any objects, or None unless keys, punctuation and values fill them exactly."""
-    quotes = np.flatnonzero(is_quote)
-    if len(quotes) % 2:
+    content = text.content[: offsets[-1]]
+    has_spaces = content.min() <= _SPACE
+    value_starts = text_bits.after(marks.colons)
+    if has_spaces:
+        value_starts |= text_bits.after(value_starts & text_bits.packed(content == _SPACE))
+    in_string = text_bits.odd_so_far(marks.quotes)
+    opens = text_bits.positions(marks.quotes & in_string & ~value_starts)
+    closes = text_bits.positions(marks.quotes & ~in_string & text_bits.before(marks.colons))
+    if len(opens) != len(closes):
         return None
-    opens = quotes[0::2].copy()
-    closes = quotes[1::2].copy()
-    is_key = text.bytes_at(closes, 1) == _COLON
-    if not is_key.all():
-        keys = np.flatnonzero(is_key)
-        opens = opens.take(keys)
-        closes = closes.take(keys)
 
     # Each object but `{}` has a key right after its brace, and no other key follows a brace.
     is_filled = offsets[1:] - offsets[:-1] > len("{}")
@@ -153,42 +165,39 @@ def _cut_at_quotes(text: PaddedText, offsets: Array, is_quote: Mask) -> Members 
     ends = np.empty_like(starts)
     np.subtract(opens[1:], 1, out=ends[:-1])
     ends[lasts] = offsets[1:].compress(is_filled) - 1
-    _skip_a_space(text, starts, step=1)
-    _skip_a_space(text, ends, step=-1)
+    if has_spaces:
+        starts += text.bytes_at(starts) == _SPACE
+        ends -= text.bytes_at(ends) == _SPACE
     is_ended = text.bytes_at(ends) == _COMMA
     is_ended[lasts] = True
-    if not is_ended.all() or (ends <= starts).any():
+    if not is_ended.all() or (ends <= starts).any() or (closes <= opens).any():
         return None
     opens += 1
     return Members(member_offsets, opens, closes - opens, Substrings.of(text, starts, ends))
 
 
-def _skip_a_space(text: PaddedText, positions: Array, step: int) -> None:
-    """Move those of the positions that are at a space."""
-    is_space = text.bytes_at(positions) == _SPACE
-    if is_space.any():
-        positions += step * is_space
-
-
-def _cut_like_the_first(text: PaddedText, offsets: Array, is_quote: Mask) -> Members | None:
+def _cut_like_the_first(text: PaddedText, offsets: Array, marks: _Marks) -> Members | None:
     """The members of objects that differ from the first only in their values, or else None.
 
     It takes half the time of `_cut_at_quotes`. A label is all that stands before a value, such as
     `{"a":` or `, "b": `.
     """
-    first = _cut_at_quotes(text, offsets[:2], is_quote[: offsets[1]])
+    first_text = text.content[: offsets[1]]
+    # Objects with ids for keys, which differ at once, are spared the cutting of the first.
+    first_key = first_text.tobytes().partition(b":")[0]
+    if not text.content[offsets[-2] :].tobytes().startswith(first_key):
+        return None
+    first = _cut_at_quotes(text, offsets[:2], _Marks.of(first_text))
     if first is None or not len(first.key_starts):
         return None
     object_count = len(offsets) - 1
     key_count = len(first.key_starts)
     value_ends = first.values.starts + first.values.lengths
     label_lengths = first.values.starts - np.append(0, value_ends[:-1])
-    first_label = text.content[: label_lengths[0]]
-    last_begins_alike = np.array_equal(text.content[offsets[-2] :][: len(first_label)], first_label)
-    if not last_begins_alike or label_lengths.max() > MARGIN:
+    if label_lengths.max() > MARGIN:
         return None
 
-    starts = _key_ends(text, is_quote)
+    starts = text_bits.positions(marks.quotes & text_bits.before(marks.colons))
     if len(starts) != object_count * key_count:
         return None
     # Each value is as far from its key's end as in the first object.
@@ -214,23 +223,6 @@ def _cut_like_the_first(text: PaddedText, offsets: Array, is_quote: Mask) -> Mem
         key_lengths=first.key_lengths,
         values=Substrings(text, starts, lengths, heads),
     )
-
-
-def _key_ends(text: PaddedText, is_quote: Mask) -> Array:
-    """The positions of the quotes that a colon follows, if those are four or more bytes apart."""
-    is_end = np.zeros(len(is_quote) + 4, np.bool_)
-    np.equal(text.content[1:], _COLON, out=is_end[: len(is_quote) - 1])
-    is_end[: len(is_quote)] &= is_quote
-    # Searching four flags at a time takes half as long.
-    fours = is_end[: len(is_end) // 4 * 4].view(np.uint32)
-    positions = np.flatnonzero(fours != 0)
-    # The product moves 0, 1, 2 or 3 into the top byte, by which of the four bytes is 1.
-    within = fours.take(positions)
-    within *= 0x00010203
-    within >>= 24
-    positions <<= 2
-    positions += within
-    return positions
 
 
 def _heads_if_labelled_alike(text: PaddedText, starts: Array, label_lengths: Array) -> Array | None:

@@ -56,6 +56,8 @@ def find_common_keys(
         is_common = counts >= frequent
         if watched:
             is_common[_buckets(hashes_of(watched_keys), tuning.key_bucket_bits)] = True
+        if not is_common.any():
+            return CommonKeys(np.zeros(keys.length, np.bool_), floor=int(counts.max()))
         return CommonKeys(is_common.take(buckets), floor=int(counts[~is_common].max(initial=0)))
 
     # Any function of a key will do, and most ids differ in their last bytes.
@@ -71,10 +73,10 @@ def _hashes_of_ends(keys: Vector) -> Array:
     hashes = []
     for block in arr.string_blocks(keys.strings(), _BLOCK_SIZE):
         offsets, content = arr.string_parts(block)
-        ends = PaddedText(content).words_at(offsets[1:], -WORD).ravel()
-        missing_bytes = WORD - np.diff(offsets)
-        if missing_bytes.max(initial=0) > 0:  # the word of a short key begins in the key before
-            ends >>= (8 * missing_bytes.clip(0)).view(np.uint64)
+        ends = PaddedText(content).word_at(offsets[1:], words=-1)
+        lengths = offsets[1:] - offsets[:-1]
+        if lengths.min(initial=WORD) < WORD:  # the word of a short key begins in the key before
+            ends >>= (8 * np.maximum(WORD - lengths, 0)).view(np.uint64)
         ends ^= ends >> np.uint64(32)
         hashes.append(ends)
     return np.concatenate(hashes)

@@ -6,6 +6,8 @@ work of eight. Arrow's string functions take about three times as long on such s
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -36,15 +38,39 @@ class PaddedText:
     """Bytes with a margin of zeros, so that windows near their ends can be read like any other."""
 
     def __init__(self, content: Array) -> None:
-        margin = np.zeros(MARGIN, np.uint8)
-        self._padded = np.concatenate([margin, content, margin])
-        self.content = self._padded[MARGIN:-MARGIN]
+        up_to_a_word = -len(content) % WORD
+        margins = np.zeros(MARGIN + up_to_a_word, np.uint8)
+        self._padded = np.concatenate([margins[:MARGIN], content, margins])
+        self.content = self._padded[MARGIN : MARGIN + len(content)]
 
     def bytes_at(self, positions: Array, shift: int = 0) -> Array:
         """The byte at `shift` from each position."""
         return self._padded[MARGIN + shift :].take(positions)
 
-    def words_at(self, positions: Array, shift: int = 0, count: int = 1) -> Array:
+    def word_at(self, positions: Array, words: int = 0) -> Array:
+        """The word that begins so many `words` from each position."""
+        return next(self.words_from(positions, words))
+
+    def words_from(self, positions: Array, words: int = 0) -> Iterator[Array]:
+        """The same, and then each next word, as far as the margin goes.
+
+        A word is joined from the two aligned ones that it lies in, which numpy fetches far faster.
+        """
+        aligned = self._padded.view(_U64)
+        numbers = positions >> 3
+        skipped_bits = (positions << 3).view(_U64)
+        skipped_bits &= _U64(56)
+        kept_bits = _U64(64) - skipped_bits
+        first = MARGIN // WORD + words
+        following = aligned[first:].take(numbers)
+        for distance in itertools.count(first + 1):
+            joined = following
+            following = aligned[distance:].take(numbers)
+            joined >>= skipped_bits
+            joined |= following << kept_bits
+            yield joined
+
+    def words_at(self, positions: Array, shift: int, count: int) -> Array:
         """For each position, a row of the `count` words that begin at `shift` from it."""
         windows = np.ndarray(
             len(self.content) + 1, f"V{count * WORD}", self._padded, MARGIN + shift, strides=(1,)
@@ -62,7 +88,7 @@ class Substrings(NamedTuple):
 
     @classmethod
     def of(cls, text: PaddedText, starts: Array, ends: Array) -> Substrings:
-        return cls(text, starts, ends - starts, text.words_at(starts).ravel())
+        return cls(text, starts, ends - starts, text.word_at(starts))
 
     @property
     def first_bytes(self) -> Array:
@@ -99,9 +125,7 @@ class Substrings(NamedTuple):
         values, are_integers = _decimal_values(heads, counts)
         for done in range(WORD, min(longest, _MOST_DIGITS + 1), WORD):
             counts = np.clip(self.lengths - done, 0, WORD)
-            more, are_digits = _decimal_values(
-                self.text.words_at(self.starts, done).ravel(), counts
-            )
+            more, are_digits = _decimal_values(self.text.word_at(self.starts, done // WORD), counts)
             values *= _POWERS_OF_TEN.take(counts)
             values += more
             are_integers &= are_digits
@@ -114,6 +138,11 @@ class Substrings(NamedTuple):
             are_integers &= ~is_negative | (signed != 0)  # int64 would lose the sign of -0
             signed *= 1 - 2 * is_negative.view(np.int8)
         return signed, are_integers
+
+
+def cut_to(words: Array, lengths: Array) -> Array:
+    """The words with zeros after their first `lengths` bytes. A length may be any integer."""
+    return words & _FIRST_BYTES.take(lengths, mode="clip")
 
 
 def _decimal_values(words: Array, counts: Array) -> tuple[Array, Mask]:
@@ -157,7 +186,7 @@ def coded(heads: Array, lengths: Array) -> Vector | None:
 
     None if too many are distinct for a dictionary.
     """
-    factorized = Factorizer().any_values(heads & _FIRST_BYTES.take(lengths))
+    factorized = Factorizer().any_values(cut_to(heads, lengths))
     if factorized is None:
         return None
     letters = factorized.distinct.view(np.uint8)

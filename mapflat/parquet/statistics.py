@@ -27,6 +27,8 @@ def string_bounds(strings: pa.Array, scalar: Scalar) -> Bounds:
     if len(strings) < arr.FEW_STRINGS:
         listed = strings.to_pylist()
         return as_bounds(min(listed), max(listed), scalar)
+    if np.diff(arr.string_parts(strings)[0]).min() > _LONGEST:
+        return UNKNOWN
     extremes = compute.call("min_max", strings)
     return as_bounds(extremes[0].as_py(), extremes[1].as_py(), scalar)
 

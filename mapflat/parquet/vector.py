@@ -200,7 +200,8 @@ def keep_items(vector: Vector, node: Node, kept: Mask) -> Vector:
     """The same lists or maps with only some of their items."""
     positions = np.flatnonzero(kept)
     children = (take(v, n, positions) for v, n in zip(vector.children, node.children, strict=True))
-    return replace(vector, data=offsets_of(kept).take(vector.data), children=tuple(children))
+    offsets = offsets_of(kept).take(vector.data) if len(positions) else np.zeros_like(vector.data)
+    return replace(vector, data=offsets, children=tuple(children))
 
 
 def spread(vector: Vector, node: Node, present: Mask | None) -> Vector:
