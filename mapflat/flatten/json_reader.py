@@ -1,4 +1,4 @@
-"""JSON text back to nested values. DuckDB parses all but simple objects, one depth at a time."""
+"""JSON text back to nested values. DuckDB parses what the fast paths leave, one depth at a time."""
 
 from __future__ import annotations
 
@@ -11,9 +11,11 @@ import pyarrow as pa
 
 from mapflat import duck
 from mapflat.errors import damaged
-from mapflat.flatten import json_simple, literals
+from mapflat.flatten import json_nested, json_simple, literals
+from mapflat.flatten.json_nested import NestedObjects
 from mapflat.flatten.json_simple import SimpleObjects
 from mapflat.flatten.keyed import to_keyed
+from mapflat.flatten.substrings import Substrings
 from mapflat.parquet import arrays as arr
 from mapflat.parquet import compute, types
 from mapflat.parquet import vector as vec
@@ -30,8 +32,10 @@ _INEXACT = (
     rf"[:,\[]\s*-?({_LONG_FRACTIONS}|0\.0*[1-9]\d{{17}}|\d{{18,}}[.eE]"
     r"|[\d.]+[eE]-0*([3-9]|[1-9]\d+)\d\d)|[:,\[]\s*-0\s*[,}\]]"
 )
-# What DuckDB accepts outside strings though it is not JSON: a trailing comma, NaN or infinity.
-_LENIENT = r'(?s)^([^"]|"([^"\\]|\\.)*")*(,\s*[}\]]|(?i:nan|inf))'
+# What DuckDB accepts though it is not JSON: a trailing comma, NaN or infinity.
+_LENIENT = r",\s*[}\]]|(?i:nan|inf)"
+# Either of those, outside strings.
+_NOT_FOR_DUCKDB = rf'(?s)^([^"]|"([^"\\]|\\.)*")*({_INEXACT}|{_LENIENT})'
 # The numbers that int64, or a double, is sure to hold. Any other stays JSON text.
 _INTEGER = r"^(0|-?[1-9]\d{0,17}|-?[1-8]\d{18})$"
 _FLOAT = r"\.\d+$|[eE][-+]?[012]?\d?\d$"
@@ -39,12 +43,16 @@ _FLOAT = r"\.\d+$|[eE][-+]?[012]?\d?\d$"
 # How the JSON of each choice of a union begins. Numbers are told apart later.
 _FIRST_BYTES = {"string": b'"', "text": b'"', "object": b"{", "bool": b"tf", "int": b"-0123456789"}
 # The first choices of a parsed value, in the order of the kinds in `json_simple`.
-_SCALAR_CHOICES = [
+_LEAF_CHOICES = [
     ("string", types.STRING),
     ("int", types.INT64),
     ("float", types.FLOAT64),
     ("bool", types.BOOL),
+    ("json", types.STRING),
 ]
+_JSON = len(_LEAF_CHOICES) - 1
+_OBJECT = len(_LEAF_CHOICES)  # but for the deepest values, whose objects stay JSON
+_STRINGS = Node("", scalar=types.STRING)
 
 
 class JsonReader:
@@ -54,7 +62,7 @@ class JsonReader:
         """Finding a dictionary of the keys takes longer than hashing them, if that is all."""
         self._codes_keys = codes_keys
         self._at_once = tuning.json_parsed_at_once
-        self._expects_simple = True
+        self._expects_easy = True
 
     def parse(self, texts: pa.LargeBinaryArray, node: Node) -> Vector:
         """The values that `to_json` wrote as `texts`."""
@@ -73,8 +81,7 @@ class JsonReader:
         if node.kind == "struct":
             return Vector(len(texts), None, vec.NOTHING, self._fields(texts, node))
         if node.kind == "map" and node.key.kind == "leaf":
-            is_simple, simple_objects = self._parse_the_simple(texts)
-            return self._maps(texts, is_simple, simple_objects, node)
+            return self._maps(texts, *self._parse_the_easy(texts, node), node)
 
         (arrays,) = self._select("json_extract(j, '$[*]')", texts)
         if node.kind == "map":  # with nested keys, it is an array of entries
@@ -102,14 +109,14 @@ class JsonReader:
         texts = strings.strings()
         literals.as_utf8(texts)
 
-        is_simple, simple_objects = self._parse_the_simple(texts)
-        is_object = is_simple.copy()
-        if not is_simple.all():
-            is_object[~is_simple] = self._are_exact_objects(_where(texts, ~is_simple))
         object_node = node.children[0]
+        is_easy, easy_maps = self._parse_the_easy(texts, object_node)
+        is_object = is_easy.copy()
+        if not is_easy.all():
+            is_object[~is_easy] = self._are_exact_objects(_where(texts, ~is_easy))
         if is_object.any():
             object_texts = _where(texts, is_object)
-            objects = self._maps(object_texts, is_simple[is_object], simple_objects, object_node)
+            objects = self._maps(object_texts, is_easy[is_object], easy_maps, object_node)
         else:
             objects = vec.nulls(object_node, 0)
 
@@ -117,42 +124,41 @@ class JsonReader:
         tags = (~is_object).astype(np.int8)
         return vec.spread(Vector(len(texts), None, tags, (objects, others)), node, leaf.valid)
 
-    def _parse_the_simple(self, texts: pa.Array) -> tuple[Mask, SimpleObjects | None]:
-        """Which texts are simple objects, and those objects if there are any."""
-        is_candidate = json_simple.may_be_simple(texts)
-        if self._expects_simple:
-            objects = json_simple.parse_simple(_where(texts, is_candidate))
-            if objects is not None:
-                return is_candidate, objects
+    def _parse_the_easy(self, texts: pa.Array, node: Node) -> tuple[Mask, Vector | None]:
+        """Which texts are objects that a fast path takes, and those as maps if there are any."""
+        is_parsed_json = _is_parsed_value(node.item)
+        may_be_easy = json_simple.may_be_nested if is_parsed_json else json_simple.may_be_simple
+        is_candidate = may_be_easy(texts)
+        if self._expects_easy and is_candidate.any():
+            parse = self._nested_maps if is_parsed_json else self._simple_maps
+            maps = parse(_where(texts, is_candidate), node)
+            if maps is not None:
+                return is_candidate, maps
         is_simple = json_simple.are_simple(texts)
-        # The next texts are likely to be like these, and a parse that fails is wasted.
-        self._expects_simple = np.array_equal(is_simple, is_candidate)
-        objects = json_simple.parse_simple(_where(texts, is_simple))
-        assert objects is not None or not is_simple.any()
-        return is_simple, objects
+        # The next texts are likely to be like these, and a parse that fails is wasted. That is
+        # little beside DuckDB's time, so nested objects get another try.
+        are_mostly_nested = is_parsed_json and 2 * int(is_simple.sum()) < len(texts)
+        self._expects_easy = are_mostly_nested or np.array_equal(is_simple, is_candidate)
+        maps = self._simple_maps(_where(texts, is_simple), node)
+        assert maps is not None or not is_simple.any()
+        return is_simple, maps
 
     def _are_exact_objects(self, texts: pa.Array) -> Mask:
         """Which texts are JSON objects that parse without losing a digit."""
-        are_exact = arr.matches(texts, r"^\s*\{") & ~arr.matches(texts, f"{_INEXACT}|{_LENIENT}")
+        are_exact = arr.matches(texts, r"^\s*\{") & ~arr.matches(texts, _NOT_FOR_DUCKDB)
         if are_exact.any():
             (are_valid,) = self._select("json_valid(j)", _where(texts, are_exact))
             are_exact[are_exact] = arr.numbers(are_valid, np.bool_)
         return are_exact
 
-    def _maps(
-        self, texts: pa.Array, is_simple: Mask, simple_objects: SimpleObjects | None, node: Node
-    ) -> Vector:
-        """Objects as maps. Those of `texts` that are simple have been parsed already."""
-        if simple_objects is None:
+    def _maps(self, texts: pa.Array, is_easy: Mask, easy_maps: Vector | None, node: Node) -> Vector:
+        """Objects as maps. Those of `texts` that are easy have been parsed already."""
+        if easy_maps is None:
             return self._maps_by_duckdb(texts, node)
-        simple_maps = self._simple_maps(simple_objects, node)
-        if is_simple.all():
-            return simple_maps
-        other_maps = self._maps_by_duckdb(_where(texts, ~is_simple), node)
-        positions = np.empty(len(texts), np.int64)
-        positions[is_simple] = np.arange(simple_maps.length)
-        positions[~is_simple] = np.arange(simple_maps.length, len(texts))
-        return vec.take(vec.concat([simple_maps, other_maps], node), node, positions)
+        if is_easy.all():
+            return easy_maps
+        other_maps = self._maps_by_duckdb(_where(texts, ~is_easy), node)
+        return _merged(easy_maps, other_maps, is_easy, node)
 
     def _maps_by_duckdb(self, texts: pa.Array, node: Node) -> Vector:
         keys, values = self._select("json_keys(j), json_extract(j, '$.*')", texts)
@@ -163,13 +169,60 @@ class JsonReader:
         )
         return Vector(len(texts), None, offsets, children)
 
-    def _simple_maps(self, objects: SimpleObjects, node: Node) -> Vector:
-        offsets = objects.members.offsets
+    def _simple_maps(self, texts: pa.Array, node: Node) -> Vector | None:
+        """Objects as maps, or None unless all are simple."""
+        objects = json_simple.parse_simple(texts)
+        if objects is None:
+            return None
         values = _simple_values(objects, node.item)
         if values is None:
             values = self.parse(objects.members.values.to_arrow(), node.item)
+        return self._with_keys(objects, values, node)
+
+    def _with_keys(self, objects: SimpleObjects, values: Vector, node: Node) -> Vector:
+        offsets = objects.members.offsets
         keys = objects.keys(node.key.scalar, as_codes=self._codes_keys)
         return Vector(len(offsets) - 1, None, offsets, (keys, values))
+
+    def _nested_maps(self, texts: pa.Array, node: Node) -> Vector | None:
+        """Objects as maps of parsed values, or None unless all are valid and easy at each depth."""
+        objects = json_nested.parse_nested(texts)
+        if objects is None:
+            return None
+        choices = node.item.children
+        has_object_choice = len(choices) > _OBJECT
+        is_object = objects.is_object if has_object_choice else np.zeros_like(objects.is_object)
+        is_json = objects.is_array | (objects.is_object & ~is_object)
+
+        children = [_strings_of(objects), *_numbers_and_bools(objects.disguised)]
+        children.append(self._rewritten(objects.strings.where(is_json)))
+        if is_object.any():
+            inner_texts = objects.strings.where(is_object).to_arrow()
+            children.append(self._nested_maps(inner_texts, choices[_OBJECT]))
+        elif has_object_choice:
+            children.append(vec.nulls(choices[_OBJECT], 0))
+        parsed = tuple(child for child in children if child is not None)
+        if len(parsed) < len(children):
+            return None
+
+        kinds = objects.disguised.kinds
+        if is_json.any() or is_object.any():
+            tags = is_json.view(np.int8) * _JSON + is_object.view(np.int8) * _OBJECT
+            kinds[np.flatnonzero(kinds == json_simple.STRING)] = tags
+        values = Vector(len(kinds), _where_present(kinds), kinds, parsed)
+        return self._with_keys(objects.disguised, values, node)
+
+    def _rewritten(self, values: Substrings) -> Vector | None:
+        """Arrays or objects as DuckDB writes them, or None unless all are valid and exact."""
+        if not len(values.starts):
+            return vec.nulls(_STRINGS, 0)
+        texts = values.to_arrow()
+        if arr.matches(texts, _NOT_FOR_DUCKDB).any():
+            return None
+        (rewritten,) = self._select("try(json(j))", texts)
+        return (
+            None if rewritten.null_count else vec.pooled(compute.cast(rewritten, pa.large_binary()))
+        )
 
     def _fields(self, texts: pa.Array, node: Node) -> tuple[Vector, ...]:
         """The members of objects that each hold all of the node's fields, in order."""
@@ -216,27 +269,59 @@ class JsonReader:
         return [arr.unchunked(column) for column in table.columns]
 
 
+def _is_parsed_value(node: Node) -> bool:
+    """Whether a node is the union that holds any value of a user's JSON."""
+    choices = [(choice.name, choice.scalar) for choice in node.children]
+    return node.kind == "union" and choices[: len(_LEAF_CHOICES)] == _LEAF_CHOICES
+
+
+def _where_present(kinds: Array) -> Mask | None:
+    is_present = kinds != json_simple.NULL
+    return None if is_present.all() else is_present
+
+
+def _numbers_and_bools(objects: SimpleObjects) -> tuple[Vector, ...]:
+    floats = literals.from_text(objects.floats, types.FLOAT64)
+    return vec.fixed(objects.integers), floats, vec.fixed(objects.bools)
+
+
+def _strings_of(objects: NestedObjects) -> Vector | None:
+    """The values that really are strings, or None if one has an escape that is not valid."""
+    is_string = ~(objects.is_object | objects.is_array)
+    plain = json_simple.unquoted(objects.strings.where(is_string & ~objects.is_escaped))
+    if not objects.is_escaped.any():
+        return plain
+    escaped = json_nested.unescaped(objects.strings.where(objects.is_escaped).to_arrow())
+    if escaped is None:
+        return None
+    return _merged(plain, vec.pooled(escaped), ~objects.is_escaped[is_string], _STRINGS)
+
+
+def _merged(first: Vector, second: Vector, is_first: Mask, node: Node) -> Vector:
+    """The elements of both, with those of `first` where `is_first` is true."""
+    positions = np.empty(len(is_first), np.int64)
+    positions[is_first] = np.arange(first.length)
+    positions[~is_first] = np.arange(first.length, len(is_first))
+    return vec.take(vec.concat([first, second], node), node, positions)
+
+
 def _simple_values(objects: SimpleObjects, node: Node) -> Vector | None:
     """The values as `node` has them, or None if that takes parsing their text again."""
     kinds = objects.kinds
-    is_present = kinds != json_simple.NULL
-    valid = None if is_present.all() else is_present
-    choices = [(choice.name, choice.scalar) for choice in node.children]
-    if node.kind == "union" and choices[: len(_SCALAR_CHOICES)] == _SCALAR_CHOICES:
+    valid = _where_present(kinds)
+    if _is_parsed_value(node):
         children = (
-            objects.unquoted_strings(),
-            vec.fixed(objects.integers),
-            literals.from_text(objects.floats, types.FLOAT64),
-            vec.fixed(objects.bools),
-            *(vec.nulls(choice, 0) for choice in node.children[len(_SCALAR_CHOICES) :]),
+            json_simple.unquoted(objects.strings),
+            *_numbers_and_bools(objects),
+            *(vec.nulls(choice, 0) for choice in node.children[_JSON:]),
         )
         return Vector(len(kinds), valid, kinds, children)
     if node.kind != "leaf":
         return None
 
-    count = np.count_nonzero(is_present)
+    count = len(kinds) if valid is None else np.count_nonzero(valid)
     if node.scalar.kind in TEXT_KINDS and len(objects.strings.starts) == count:
-        return vec.spread(objects.unquoted_strings(), node, valid)
+        return vec.spread(json_simple.unquoted(objects.strings), node, valid)
     if node.scalar.kind == "float" and len(objects.floats) == count:
         return vec.spread(literals.from_text(objects.floats, node.scalar), node, valid)
     if node.scalar.kind == "int" and len(objects.integers) == count:

@@ -1,7 +1,7 @@
 """The fast path of the JSON reader: simple objects, parsed with a few passes of numpy.
 
 An object is simple if it has only scalars, no escapes, no spaces but one after a colon or comma,
-and numbers that int64 or a double surely holds. All else is left to DuckDB.
+and numbers that int64 or a double surely holds. `json_nested` builds on this.
 
 The objects are cut into members on the assumption that all are simple. Every byte is then
 accounted for, as punctuation or as part of a well-formed key or value, which proves the assumption.
@@ -37,7 +37,7 @@ _FLOAT = rf"-?(?:0\.0{{0,6}}\d{{1,{_MOST_FLOAT_DIGITS}}}|{_FRACTIONS}|{_SCIENTIF
 _MEMBER = rf"{_STRING}: ?(?:{_STRING}|{_INTEGER}|{_FLOAT}|true|false|null)"
 _SIMPLE = rf"^\{{(?:{_MEMBER}(?:, ?{_MEMBER})*)?\}}$"
 
-_QUOTE, _BACKSLASH, _COLON, _COMMA, _SPACE, _OPEN, _CLOSE = b'"\\:, {}'
+QUOTE, BACKSLASH, _COLON, _COMMA, _SPACE, OPEN, CLOSE = b'"\\:, {}'
 
 # The kinds of values, numbered like the choices of the union that parsed JSON has.
 STRING, INT, FLOAT, BOOL = range(4)
@@ -79,13 +79,14 @@ class SimpleObjects(NamedTuple):
             return keys
         return keys.with_data(np.tile(keys.data, len(self.kinds) // keys.length))
 
-    def unquoted_strings(self) -> Vector:
-        """The values that are strings. Short ones come as dictionary codes."""
-        text, starts, lengths, heads = self.strings
-        coded = None
-        if len(starts) and lengths.max() <= WORD + 1:  # a head holds all but the closing quote
-            coded = substrings.coded(heads >> np.uint64(8), lengths - 2)
-        return coded or vec.pooled(substrings.in_place(text, starts + 1, lengths - 2).strings())
+
+def unquoted(strings: Substrings) -> Vector:
+    """The values of JSON strings without escapes. Short ones come as dictionary codes."""
+    text, starts, lengths, heads = strings
+    coded = None
+    if len(starts) and lengths.max() <= WORD + 1:  # a head holds all but the closing quote
+        coded = substrings.coded(heads >> np.uint64(8), lengths - 2)
+    return coded or vec.pooled(substrings.in_place(text, starts + 1, lengths - 2).strings())
 
 
 class _Marks(NamedTuple):
@@ -96,7 +97,7 @@ class _Marks(NamedTuple):
 
     @classmethod
     def of(cls, content: Array) -> _Marks:
-        return cls(text_bits.packed(content == _QUOTE), text_bits.packed(content == _COLON))
+        return cls(text_bits.packed(content == QUOTE), text_bits.packed(content == _COLON))
 
 
 def are_simple(texts: pa.LargeBinaryArray) -> Mask:
@@ -107,20 +108,35 @@ def are_simple(texts: pa.LargeBinaryArray) -> Mask:
 def may_be_simple(texts: pa.LargeBinaryArray) -> Mask:
     """Which texts are in braces, and have no backslash and no control character."""
     offsets, content = arr.string_parts(texts)
+    return may_be_nested(texts) & _are_without(offsets, content == BACKSLASH)
+
+
+def may_be_nested(texts: pa.LargeBinaryArray) -> Mask:
+    """Which texts are in braces, and have no control character."""
+    offsets, content = arr.string_parts(texts)
     if not len(content):
         return np.zeros(len(texts), np.bool_)
     candidates = np.diff(offsets) >= len("{}")
-    candidates &= content.take(offsets[:-1], mode="clip") == _OPEN
-    candidates &= content.take(offsets[1:] - 1, mode="clip") == _CLOSE
-    if content.min() < _SPACE or (content == _BACKSLASH).any():
-        # One more flag, at which any empty texts at the end begin.
-        is_escape = np.append((content == _BACKSLASH) | (content < _SPACE), False)
-        candidates &= ~np.logical_or.reduceat(is_escape, offsets[:-1])
+    candidates &= content.take(offsets[:-1], mode="clip") == OPEN
+    candidates &= content.take(offsets[1:] - 1, mode="clip") == CLOSE
+    if content.min() < _SPACE:
+        candidates &= _are_without(offsets, content < _SPACE)
     return candidates
 
 
+def _are_without(offsets: Array, flags: Mask) -> Mask:
+    """Which texts have no flagged byte. The answer for an empty one is arbitrary."""
+    if not flags.any():
+        return np.ones(len(offsets) - 1, np.bool_)
+    # One more flag, at which any empty texts at the end begin.
+    return ~np.logical_or.reduceat(np.append(flags, False), offsets[:-1])
+
+
 def parse_simple(texts: pa.LargeBinaryArray) -> SimpleObjects | None:
-    """The parsed objects, or None unless all are simple. All must have passed `may_be_simple`."""
+    """The parsed objects, or None unless all are simple.
+
+    All must have passed `may_be_nested`. A backslash in a string is taken for a plain character.
+    """
     if not len(texts):
         return None
     offsets, content = arr.string_parts(texts)
@@ -150,7 +166,7 @@ def _cut_at_quotes(text: PaddedText, offsets: Array, marks: _Marks) -> Members |
 
     # Each object but `{}` has a key right after its brace, and no other key follows a brace.
     is_filled = offsets[1:] - offsets[:-1] > len("{}")
-    firsts = np.flatnonzero(text.bytes_at(opens, -1) == _OPEN)
+    firsts = np.flatnonzero(text.bytes_at(opens, -1) == OPEN)
     if not np.array_equal(opens.take(firsts), offsets[:-1].compress(is_filled) + 1):
         return None
     member_offsets = np.append(firsts, len(opens))
@@ -201,16 +217,17 @@ def _cut_like_the_first(text: PaddedText, offsets: Array, marks: _Marks) -> Memb
     if len(starts) != object_count * key_count:
         return None
     # Each value is as far from its key's end as in the first object.
-    starts += np.tile(first.values.starts - starts[:key_count], object_count)
-    label_starts = starts - np.tile(label_lengths, object_count)
-    if not np.array_equal(label_starts[::key_count], offsets[:-1]):
+    distances = first.values.starts - starts[:key_count]
+    starts += distances[0] if np.ptp(distances) == 0 else np.tile(distances, object_count)
+    if not np.array_equal(starts[::key_count] - label_lengths[0], offsets[:-1]):
         return None
 
     # A value ends at the next label, or at the brace before that.
-    lengths = np.empty_like(starts)
-    np.subtract(label_starts[1:], starts[:-1], out=lengths[:-1])
-    lengths[-1] = offsets[-1] - starts[-1]
-    lengths[key_count - 1 :: key_count] -= len("}")
+    gaps = np.append(label_lengths[1:], len("}") + label_lengths[0])
+    lengths = np.tile(-gaps, object_count)
+    lengths[:-1] += starts[1:]
+    lengths[-1] += offsets[-1] + label_lengths[0]
+    lengths -= starts
     if lengths.min() < 1:
         return None
 
@@ -243,7 +260,7 @@ def _with_values_parsed(members: Members, quote_count: int) -> SimpleObjects | N
     """None if a value is no simple scalar, or any quote is not at the edge of a string or key."""
     values = members.values
     first_bytes = values.first_bytes
-    is_string = first_bytes == _QUOTE
+    is_string = first_bytes == QUOTE
     is_word = first_bytes >= ord("a")
     is_number = ~(is_string | is_word)
     kinds = is_number.astype(np.int8)  # STRING or INT so far
@@ -251,7 +268,7 @@ def _with_values_parsed(members: Members, quote_count: int) -> SimpleObjects | N
     strings = values.where(is_string)
     if quote_count != 2 * (len(first_bytes) + len(strings.starts)):
         return None
-    are_closed = strings.text.bytes_at(strings.starts + strings.lengths, -1) == _QUOTE
+    are_closed = strings.text.bytes_at(strings.starts + strings.lengths, -1) == QUOTE
     if not are_closed.all() or strings.lengths.min(initial=2) < 2:
         return None
 

@@ -18,6 +18,17 @@ def packed(flags: Mask) -> Array:
     return words
 
 
+def at(flagged: Array, size: int) -> Array:
+    """The flags of a text of `size` bytes, set at these positions."""
+    flags = np.zeros(size, np.bool_)
+    flags[flagged] = True
+    return packed(flags)
+
+
+def unpacked(words: Array, size: int | None = None) -> Mask:
+    return np.unpackbits(words.view(np.uint8), count=size, bitorder="little").view(np.bool_)
+
+
 def count(words: Array) -> int:
     return int(np.bitwise_count(words).sum(dtype=np.int64))
 
@@ -52,7 +63,7 @@ def positions(words: Array) -> Array:
     octets = words.view(np.uint8)
     is_used = octets != 0
     if np.count_nonzero(is_used) < count(words):
-        return np.flatnonzero(np.unpackbits(octets, bitorder="little").view(np.bool_))
+        return np.flatnonzero(unpacked(words))
     # No octet has two flags, so the search need only go through an eighth as many.
     starts = is_used.nonzero()[0]
     lower_bits = octets.take(starts) - np.uint8(1)

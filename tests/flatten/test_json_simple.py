@@ -83,7 +83,7 @@ def members_by_fast_path(texts):
     objects = json_simple.parse_simple(array) if json_simple.may_be_simple(array).all() else None
     if objects is None:
         return None
-    strings = objects.unquoted_strings().strings().to_pylist()
+    strings = json_simple.unquoted(objects.strings).strings().to_pylist()
     by_kind = {
         json_simple.STRING: map(bytes.decode, strings),
         json_simple.INT: iter(objects.integers.tolist()),
@@ -184,7 +184,7 @@ def test_floats_are_simple_only_with_digits_that_a_double_has(seed):
 def test_many_short_strings_keep_their_values(distinct):
     words = [f"{n % distinct:x}" for n in range(100_000)]
     objects = json_simple.parse_simple(as_arrow(f'{{"a":"{word}"}}' for word in words))
-    strings = objects.unquoted_strings()
+    strings = json_simple.unquoted(objects.strings)
     assert strings.strings().to_pylist() == [word.encode() for word in words]
     assert len(strings.pool) in (distinct, len(words))
 
