@@ -96,7 +96,7 @@ def _sums_of_fields(values: Vector, node: Node, depth: int) -> Array:
 def _sums_of_items(values: Vector, node: Node, depth: int, first_index: int) -> Array:
     if not values.data[-1]:
         return np.zeros(values.length, U64)
-    hashes = value_hashes(values.children[-1], node.item, depth + 1)
+    items = values.children[-1]
     lengths = values.lengths
     if node.kind == "map":
         keys = values.children[0]
@@ -105,16 +105,43 @@ def _sums_of_items(values: Vector, node: Node, depth: int, first_index: int) -> 
         if has_one_length and node.key.kind == "leaf" and arr.is_periodic(keys.data, first_length):
             # Maps with the same keys are the rows of a matrix.
             first_keys = keys.with_data(keys.data[:first_length])
-            return _row_sums(hashes, key_weights(first_keys, node.key, depth))
-        hashes *= key_weights(keys, node.key, depth)
+            return _matrix_sums(
+                items, node.item, depth + 1, key_weights(first_keys, node.key, depth)
+            )
+        weights = key_weights(keys, node.key, depth)
     else:
         indexes = np.arange(lengths.max(), dtype=U64) + U64(first_index)
         index_weights = hashing.weights(indexes, depth)
         if len(indexes) == lengths.min():  # and so are lists of one length
-            return _row_sums(hashes, index_weights)
-        hashes *= arr.gather(index_weights, arr.ranks(values.data))
+            return _matrix_sums(items, node.item, depth + 1, index_weights)
+        weights = arr.gather(index_weights, arr.ranks(values.data))
+    hashes = value_hashes(items, node.item, depth + 1)
+    hashes *= weights
     sums_before = arr.offsets_of(hashes.view(np.int64)).view(U64).take(values.data)
     return sums_before[1:] - sums_before[:-1]
+
+
+def _matrix_sums(items: Vector, node: Node, depth: int, weights: Array) -> Array:
+    """The weighted sum of each row of items, where a row has an item for each of `weights`."""
+    width = len(weights)
+    if node.kind != "union" or not _are_rows_alike(items, width):
+        return _row_sums(value_hashes(items, node, depth), weights)
+    # Each key has one type in all rows, so each choice is a matrix too, and none need be merged.
+    tags = items.data[:width]
+    constants = np.full(width, SOME, U64)
+    if items.valid is not None:
+        constants[~items.valid[:width]] = NULL
+    sums = np.full(items.length // width, hashing.weighted_sum(constants, weights), U64)
+    for tag, (choice, child) in enumerate(zip(node.children, items.children, strict=True)):
+        if child.length:
+            choice_weights = weights[tags == tag] * U64(hashing.name_weight(choice.name, depth))
+            sums += _row_sums(value_hashes(child, choice, depth + 1), choice_weights)
+    return sums
+
+
+def _are_rows_alike(union: Vector, width: int) -> bool:
+    has_alike_nulls = union.valid is None or arr.is_periodic(union.valid, width)
+    return has_alike_nulls and arr.is_periodic(union.data, width)
 
 
 def _row_sums(hashes: Array, weights: Array) -> Array:

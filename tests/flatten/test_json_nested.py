@@ -4,9 +4,10 @@ import json
 import random
 from unittest import mock
 
+import numpy as np
 import pytest
 
-from mapflat.flatten import json_simple, tables
+from mapflat.flatten import digest, json_simple, tables
 from mapflat.flatten.json_reader import JsonReader
 from mapflat.flatten.json_writer import to_json
 from mapflat.parquet import arrays as arr
@@ -122,3 +123,13 @@ def test_rows_that_the_fast_path_refuses_do_not_change_the_others():
     kept, written = parsed(JsonReader(), texts)
     assert kept == [0, 1, 1, 0]
     assert (written[0], written[3]) == (texts[0].encode(), '{"é":[1.5]}'.encode())
+
+
+@pytest.mark.parametrize("seed", seeds(3))
+def test_rows_with_the_same_types_hash_as_they_do_among_others(reader, seed):
+    r = random.Random(seed)
+    rows = [{"n": r.randrange(9), "s": r.choice(WORDS), "no": None, "m": n} for n in range(20)]
+    texts = [json.dumps(row) for row in [*rows, dict.fromkeys(rows[0], 2.5)]]
+    alike = digest.value_hashes(reader._nested_maps(as_arrow(texts[:-1]), OBJECT), OBJECT, 0)
+    mixed = digest.value_hashes(reader._nested_maps(as_arrow(texts), OBJECT), OBJECT, 0)
+    assert np.array_equal(alike, mixed[:-1])
