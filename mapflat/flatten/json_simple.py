@@ -277,7 +277,7 @@ def _with_values_parsed(members: Members, quote_count: int) -> SimpleObjects | N
     floats = vec.EMPTY_POOL[:0]
     if not is_integer.all():
         floats = numbers.where(~is_integer).to_arrow()
-        if not arr.matches(floats, f"^{_FLOAT}$").all():
+        if not _are_simple_floats(floats):
             return None
         integers = integers.compress(is_integer)
         kinds[np.flatnonzero(is_number).compress(~is_integer)] = FLOAT
@@ -292,3 +292,22 @@ def _with_values_parsed(members: Members, quote_count: int) -> SimpleObjects | N
         bools = is_true.compress(is_bool)
         kinds[np.flatnonzero(is_word)] = np.where(is_bool, BOOL, NULL)
     return SimpleObjects(members, kinds, strings, integers, floats, bools)
+
+
+def _are_simple_floats(texts: pa.LargeBinaryArray) -> bool:
+    """Whether all match `_FLOAT`. Most are digits around a point, which is far quicker to show."""
+    offsets, content = arr.string_parts(texts)
+    points = np.flatnonzero(content == ord("."))
+    is_negative = content.take(offsets[:-1]) == ord("-")
+    non_digits = np.count_nonzero(content - np.uint8(ord("0")) > 9)
+    if len(points) == len(texts) and non_digits == len(points) + np.count_nonzero(is_negative):
+        first_digits = offsets[:-1] + is_negative
+        whole_digits = points - first_digits
+        fraction_digits = offsets[1:] - points - 1
+        if min(whole_digits.min(), fraction_digits.min()) < 1:  # one lacks a point, or a digit
+            return False
+        has_leading_zero = (content.take(first_digits) == ord("0")) & (whole_digits > 1)
+        is_short = whole_digits + fraction_digits <= _MOST_FLOAT_DIGITS
+        is_plain = is_short & (whole_digits <= _MOST_WHOLE_DIGITS) & ~has_leading_zero
+        texts = arr.take_strings(texts, np.flatnonzero(~is_plain))
+    return not len(texts) or bool(arr.matches(texts, f"^{_FLOAT}$").all())
