@@ -49,14 +49,14 @@ class Tuning(Struct, frozen=True, kw_only=True, omit_defaults=True):
     # Parsing JSON makes temporaries of several times the size of the text.
     json_parsed_at_once: int = 4 << 20
 
-    # `verify` reads a table as sparse from these on. Below, the queries cost more than they spare.
+    # `verify` reads a table as sparse from these on. Below, a cell for each null costs less.
     sparse_from_columns: int = 1_024
-    sparse_from_rows_per_file: int = 4_096
+    sparse_from_rows_per_file: int = 1_024
     sparse_from_cells_per_value: int = 64
-    # Each query binds the whole schema, and hands over all its cells of a row that has any value.
-    sparse_columns_per_query: int = 512
     # What a value takes with its row number, while it waits for its batch.
     memory_per_sparse_value: int = 48
+    # However small the budget, `verify` lets DuckDB take this before it reads a column by pages.
+    least_duckdb_memory: int = 96 << 20
 
     # The pause doubles after each attempt, so a store may be down for about 20 seconds.
     request_attempts: int = 9

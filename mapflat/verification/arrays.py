@@ -18,10 +18,46 @@ Columns = dict[str, pa.Array]
 _NUMBERS_WORTH_A_SORT = 64
 
 
+# `pa.array`, `pa.scalar` and `to_numpy` make pyarrow import pandas where it is installed, which
+# takes longer than verifying a small dataset. These three go by the buffers instead.
+
+
+def array_of(numbers: Numbers, valid: Mask | None = None) -> pa.Array:
+    """Numbers or a mask as an array, which is null where `valid` is false."""
+    data = _packed(numbers) if numbers.dtype == np.bool_ else np.ascontiguousarray(numbers)
+    validity = None if valid is None else pa.py_buffer(_packed(valid))
+    data_type = pa.from_numpy_dtype(numbers.dtype)
+    return pa.Array.from_buffers(data_type, len(numbers), [validity, pa.py_buffer(data)])
+
+
+def numbers_of(array: pa.Array, null: int = 0) -> Numbers:
+    """Signed integers, with `null` in the place of each null."""
+    assert pa.types.is_signed_integer(array.type)
+    width = array.type.byte_width
+    numbers = np.frombuffer(
+        array.buffers()[1] or b"", f"i{width}", len(array), width * array.offset
+    )
+    return np.where(present(array), numbers, null) if array.null_count else numbers
+
+
 def mask_of(booleans: pa.Array) -> Mask:
     """True where the array is; false where it is false or null."""
-    whole = booleans.fill_null(False) if booleans.null_count else booleans
-    return whole.to_numpy(zero_copy_only=False)
+    if booleans.null_count == len(booleans):
+        return np.zeros(len(booleans), np.bool_)
+    mask = _unpacked(booleans, buffer=1)
+    return mask & present(booleans) if booleans.null_count else mask
+
+
+def _packed(mask: Mask) -> Numbers:
+    return np.packbits(mask, bitorder="little")
+
+
+def _unpacked(array: pa.Array, buffer: int) -> Mask:
+    """The bit for each element in one of an array's buffers."""
+    first_byte, skipped = divmod(array.offset, 8)
+    packed = np.frombuffer(array.buffers()[buffer], np.uint8)[first_byte:]
+    bits = np.unpackbits(packed, count=skipped + len(array), bitorder="little")
+    return bits[skipped:].view(np.bool_)
 
 
 def floats_by_python(texts: pa.Array) -> Numbers:
@@ -31,11 +67,13 @@ def floats_by_python(texts: pa.Array) -> Numbers:
 
 def present(array: pa.Array) -> Mask:
     """Which values are not null."""
-    return mask_of(array.is_valid()) if array.null_count else np.ones(len(array), np.bool_)
+    if array.null_count in (0, len(array)):
+        return np.full(len(array), not array.null_count)
+    return _unpacked(array, buffer=0)
 
 
 def only(array: pa.Array, chosen: Mask) -> pa.Array:
-    return array if chosen.all() else array.filter(pa.array(chosen))
+    return array if chosen.all() else array.filter(array_of(chosen))
 
 
 def first_true(mask: Mask) -> int | None:
@@ -79,9 +117,8 @@ def substrings(
     offsets[2::2] = ends
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(content)]
     alternating = pa.Array.from_buffers(pa.large_string(), len(offsets) - 1, buffers)
-    if is_null is not None and not is_null.any():
-        is_null = None
-    return alternating.take(pa.array(np.arange(1, len(offsets), 2), mask=is_null))
+    valid = ~is_null if is_null is not None and is_null.any() else None
+    return alternating.take(array_of(np.arange(1, len(offsets), 2), valid))
 
 
 def small_runs(array: pa.Array, size: int, start: int = 0) -> Iterator[tuple[int, int]]:
@@ -101,7 +138,7 @@ def integers(array: pa.Array) -> pa.Array:
 
 def items_of(lists: pa.Array) -> tuple[Numbers, pa.Array]:
     """The length of each list or map, 0 for a null one, and all their items in order."""
-    offsets = lists.offsets.to_numpy().astype(np.int64)
+    offsets = numbers_of(lists.offsets).astype(np.int64)
     items = lists.values.slice(offsets[0], offsets[-1] - offsets[0])
     lengths = np.diff(offsets)
     if lists.null_count:
@@ -111,7 +148,7 @@ def items_of(lists: pa.Array) -> tuple[Numbers, pa.Array]:
 
 
 def lists_of(lengths: Numbers, items: pa.Array, valid: Mask | None = None) -> pa.Array:
-    offsets = pa.array(np.concatenate([[0], np.cumsum(lengths)]), pa.int64())
+    offsets = array_of(np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)]))
     return pa.LargeListArray.from_arrays(offsets, items, mask=_nulls(valid))
 
 
@@ -127,7 +164,7 @@ def fields_of(structs: pa.Array, count: int) -> list[pa.Array]:
 
 
 def _nulls(valid: Mask | None) -> pa.Array | None:
-    return None if valid is None or valid.all() else pa.array(~valid)
+    return None if valid is None or valid.all() else array_of(~valid)
 
 
 def owners_of(lengths: Numbers) -> Numbers:

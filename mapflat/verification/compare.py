@@ -1,6 +1,7 @@
 """Running one task: both sides are streamed through DuckDB, as far as the first difference.
 
-A column that DuckDB cannot read is left to the content digest. Nothing is written.
+A column whose rows are too large for DuckDB is read again by pages, and one that it cannot read at
+all is left to the content digest. Nothing is written.
 """
 
 from __future__ import annotations
@@ -13,14 +14,17 @@ from msgspec.structs import replace
 from mapflat.errors import RefusedError
 from mapflat.execution.capacity import memory_slot
 from mapflat.verification.arrays import Columns, Numbers, indexes_of, items_of, owners_of, present
-from mapflat.verification.engine import DamagedError, DuckDbEngine, open_engine
+from mapflat.verification.engine import DuckDbEngine, open_engine
 from mapflat.verification.flat_rows import FlatRows
 from mapflat.verification.schemas import beyond_duckdb
+from mapflat.verification.selection import SelectedRows
 from mapflat.verification.source_rows import folded_column, folder_rows
 from mapflat.verification.table_rows import table_rows
 from mapflat.verification.task import ComparisonTask
 from mapflat.verification.verdict import (
+    DamagedError,
     Difference,
+    LargeRowsError,
     MismatchError,
     Substitute,
     UnreadableError,
@@ -46,15 +50,18 @@ def _findings(task: ComparisonTask) -> TaskFindings:
     """Where DuckDB fails, the columns are halved until those to blame are known."""
     try:
         return TaskFindings(_compare_cells(task))
-    except UnreadableError as error:
+    except (UnreadableError, LargeRowsError) as error:
         # The error itself would keep the failed attempt's batches in memory.
         reason = str(error)
         is_damaged = isinstance(error, DamagedError)
+        has_large_rows = isinstance(error, LargeRowsError)
 
     if len(task.fields) + task.checks_row_numbers > 1:
         first, second = map(_findings, _halves(task))
         difference = earliest([first.difference, second.difference])
         return TaskFindings(difference, first.substitutes + second.substitutes)
+    if has_large_rows:
+        return _findings(replace(task, has_large_rows=True))
     if not task.fields:
         raise MismatchError(f"the output's row numbers cannot be checked: {reason}")
 
@@ -85,7 +92,9 @@ def _compare_cells(task: ComparisonTask) -> Difference | None:
         reason = beyond_duckdb(node)
         if reason:
             raise UnreadableError(reason)
-    with open_engine() as engine:
+    capacity = task.capacity
+    memory_limit = max(capacity.unit_memory * 3 // 4, capacity.tuning.least_duckdb_memory)
+    with open_engine(None if task.has_large_rows else memory_limit) as engine:
         return _RowComparison(engine, task).first_difference()
 
 
@@ -98,12 +107,22 @@ class _RowComparison:
         self._source_rows = task.partitions.rows
         main = task.main.narrowed(task.fields, with_row_numbers=task.checks_row_numbers)
         values_per_row = sum(map(task.value_count, task.fields)) // max(self._source_rows, 1)
-        self._main = FlatRows(engine, main, values_per_row, task.capacity)
+        self._main = self._flat_rows(main, values_per_row)
         self._children: dict[str, FlatRows] = {}
         for name in filter(task.is_exploded, task.fields):
             selected = task.tables[name]
             values_per_item = task.value_count(name) // max(selected.rows, 1)
-            self._children[name] = FlatRows(engine, selected, values_per_item, task.capacity)
+            self._children[name] = self._flat_rows(selected, values_per_item)
+
+    def _flat_rows(self, selected: SelectedRows, values_per_row: int) -> FlatRows:
+        task = self._task
+        return FlatRows(
+            self._engine,
+            selected,
+            values_per_row,
+            task.capacity,
+            has_large_rows=task.has_large_rows,
+        )
 
     def first_difference(self) -> Difference | None:
         read = table_rows if self._task.source.table else folder_rows

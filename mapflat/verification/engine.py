@@ -19,7 +19,7 @@ from mapflat import duck
 from mapflat.storage import LocalLocation, Location
 from mapflat.verification.arrays import Mask, mask_of
 from mapflat.verification.sparse import end_to_end
-from mapflat.verification.verdict import UnreadableError
+from mapflat.verification.verdict import DamagedError, LargeRowsError, UnreadableError
 
 if TYPE_CHECKING:
     from mapflat.verification.filesystem import NumberedFiles
@@ -31,6 +31,8 @@ ROW_POSITION = "file_row_number"
 
 # DuckDB keeps something of every file in a query until the query ends.
 _FILES_PER_QUERY = 64
+# Of the memory limit. DuckDB does not count its batches, and comparing one takes several copies.
+_LARGEST_BATCH = 0.5
 _GLOB_CHARACTERS = frozenset("*?[\\")
 # Other optimizers cost time for each column, and may answer from statistics in place of the data.
 _OPTIMIZERS = ("unused_columns", "filter_pushdown")
@@ -52,11 +54,7 @@ class SizedFile(NamedTuple):
     size: int
 
 
-class DamagedError(UnreadableError):
-    """DuckDB fails on a file in a way that no sound file is known to make it."""
-
-
-def _connect(**settings: int) -> duckdb.DuckDBPyConnection:
+def _connect(memory_limit: int | None, **settings: int) -> duckdb.DuckDBPyConnection:
     connection = duck.connect(
         threads=1,
         arrow_large_buffer_size=True,
@@ -64,6 +62,8 @@ def _connect(**settings: int) -> duckdb.DuckDBPyConnection:
         temp_directory="",
         **settings,
     )
+    if memory_limit:
+        connection.execute(f"set global memory_limit = '{memory_limit}B'")
     # It would turn binary columns into geometries on the word of a footer key.
     connection.execute("set global enable_geoparquet_conversion = false")
     optimizers = connection.execute("select name from duckdb_optimizers()").fetchall()
@@ -73,19 +73,22 @@ def _connect(**settings: int) -> duckdb.DuckDBPyConnection:
 
 
 @functools.lru_cache(maxsize=16)
-def _lasting_connection(_process: int, _thread: int) -> duckdb.DuckDBPyConnection:
+def _lasting_connection(
+    _process: int, _thread: int, memory_limit: int | None
+) -> duckdb.DuckDBPyConnection:
     """One for each thread, since opening one takes as long as comparing a small dataset.
 
     It serves local files only, so it keeps nothing of them and needs no threads to fetch them.
     """
-    return _connect(async_threads=0)
+    return _connect(memory_limit, async_threads=0)
 
 
 @contextmanager
-def open_engine() -> Iterator[DuckDbEngine]:
+def open_engine(memory_limit: int | None = None) -> Iterator[DuckDbEngine]:
+    """An engine that raises LargeRowsError rather than take more than `memory_limit` bytes."""
     try:
         with ExitStack() as cleanup:
-            yield DuckDbEngine(cleanup)
+            yield DuckDbEngine(cleanup, memory_limit)
     except Exception:
         _lasting_connection.cache_clear()  # after some errors DuckDB refuses every later query
         raise
@@ -94,22 +97,11 @@ def open_engine() -> Iterator[DuckDbEngine]:
 class DuckDbEngine:
     """DuckDB, for one task. Columns go by their position in the file, since it renames some."""
 
-    def __init__(self, cleanup: ExitStack) -> None:
+    def __init__(self, cleanup: ExitStack, memory_limit: int | None) -> None:
         self._cleanup = cleanup
-        self._connection = _lasting_connection(os.getpid(), threading.get_ident())
-        self._is_private = False
+        self._memory_limit = memory_limit
+        self._connection = _lasting_connection(os.getpid(), threading.get_ident(), memory_limit)
         self._numbered_files: NumberedFiles | None = None
-
-    def _private_connection(self) -> duckdb.DuckDBPyConnection:
-        """A connection for what must not outlast the engine. All later queries use it."""
-        if not self._is_private:
-            self._connection = self._cleanup.enter_context(_connect())
-            self._is_private = True
-        return self._connection
-
-    def keep_footers(self) -> None:
-        """Parse a file's footer only once, however many queries read the file."""
-        self._private_connection().execute("set global parquet_metadata_cache = true")
 
     def read(
         self,
@@ -128,27 +120,14 @@ class DuckDbEngine:
             query = self._query(files[start : start + _FILES_PER_QUERY], columns)
             yield from self._batches(query, batch_rows)
 
-    def read_filled_rows(
-        self, file: SizedFile, columns: Sequence[int], window: range
-    ) -> Iterator[list[pa.Array]]:
-        """Batches of the rows in `window` with a value in any of `columns`, after their positions.
-
-        The window's first row is always there, so that the columns' types are known.
-        """
-        # Parsing the query takes much of the time, so it names nothing: #1 is the row's position.
-        selected = ",".join(f"#{position + 1}" for position in columns)
-        rows = f"select {ROW_POSITION}, {selected} from {self._scan([file])}"
-        in_window = f"#1 >= {window.start} and #1 < {window.stop}"
-        # DuckDB goes through a conjunction faster than through the same test with "or".
-        all_null = " and ".join(f"#{number + 2} isnull" for number in range(len(columns)))
-        filled = f"#1 = {window.start} or ({all_null}) is not true"
-        return self._batches(f"from ({rows}) where {in_window} and ({filled})", VECTOR_ROWS)
-
-    def count_rows(self, file: SizedFile) -> int:
-        query = f"select count(*) from {self._scan([file])}"
-        with self._cursor() as cursor:
-            counts = cursor.execute(query).fetchall()
-        return int(counts[0][0])
+    def read_content(self, content: bytes, batch_rows: int) -> Iterator[list[pa.Array]]:
+        """Batches of all columns of a file that is in memory."""
+        files = self._file_system()
+        name = files.add(content, len(content))
+        try:
+            yield from self._batches(f"from {_scan([name])}", batch_rows)
+        finally:
+            files.forget(name)
 
     def types(self, file: SizedFile, columns: Sequence[int]) -> list[pa.DataType]:
         """The types that `read` gives for some of a file's columns."""
@@ -166,37 +145,46 @@ class DuckDbEngine:
             )
         if pa.types.is_floating(output.type):
             test += " or coalesce(a = 0 and signbit(a::double) <> signbit(b), false)"
-        with self._connection.cursor() as cursor:
+        # The limit is for reading, which may have used up nearly all of it.
+        unlimited = _lasting_connection(os.getpid(), threading.get_ident(), None)
+        with unlimited.cursor() as cursor:
             cursor.register("pairs", pa.table([source, output], ["a", "b"]))
             answers = cursor.sql(f"select {test} from pairs").to_arrow_table()
         return mask_of(answers.column(0).combine_chunks())
 
     def _query(self, files: Sequence[SizedFile], columns: Sequence[int]) -> str:
         selected = ", ".join(f"#{position + 1} as c{position}" for position in columns)
-        return f"select {selected} from {self._scan(files)}"
-
-    def _scan(self, files: Sequence[SizedFile]) -> str:
-        names = ", ".join(duck.quote_text(self._name(file)) for file in files)
-        # As a date and a time, INT96 keeps both its far years and its nanoseconds.
-        return f"read_parquet([{names}], hive_partitioning = false, int96_as = 'struct')"
+        return f"select {selected} from {_scan([self._name(file) for file in files])}"
 
     def _name(self, file: SizedFile) -> str:
         path = file.location.path
         is_plain = path.isprintable() and _GLOB_CHARACTERS.isdisjoint(path)
         if isinstance(file.location, LocalLocation) and is_plain:
             return path
+        return self._file_system().add(file.location, file.size)
+
+    def _file_system(self) -> NumberedFiles:
+        """It must not outlast the engine, so all later queries use a connection of their own."""
         if self._numbered_files is None:
             from mapflat.verification.filesystem import NumberedFiles  # fsspec is slow to import
 
             self._numbered_files = NumberedFiles()
-            self._private_connection().register_filesystem(self._numbered_files)
-        return self._numbered_files.add(file.location, file.size)
+            self._connection = self._cleanup.enter_context(_connect(self._memory_limit))
+            self._connection.register_filesystem(self._numbered_files)
+        return self._numbered_files
 
     def _batches(self, query: str, batch_rows: int) -> Iterator[list[pa.Array]]:
         with self._cursor() as cursor:
             for batch in cursor.sql(query).to_arrow_reader(batch_rows):
+                if self._is_too_large(batch):
+                    raise LargeRowsError
                 if len(batch):
                     yield batch.columns
+
+    def _is_too_large(self, batch: pa.RecordBatch) -> bool:
+        if not self._memory_limit:
+            return False
+        return bool(batch.get_total_buffer_size() > self._memory_limit * _LARGEST_BATCH)
 
     @contextmanager
     def _cursor(self) -> Iterator[duckdb.DuckDBPyConnection]:
@@ -211,10 +199,16 @@ class DuckDbEngine:
             cause = message[:200]
             # Through Arrow only the text of an error arrives. This one is not the file's fault.
             if cause.startswith("Out of Memory"):
-                raise MemoryError(cause) from None
+                raise (LargeRowsError if self._memory_limit else MemoryError)(cause) from None
             if any(limit in message for limit in _LIMITS):
                 raise UnreadableError(f"DuckDB cannot read it ({cause})") from None
             raise DamagedError(f"DuckDB finds it damaged ({cause})") from None
+
+
+def _scan(names: Sequence[str]) -> str:
+    listed = ", ".join(map(duck.quote_text, names))
+    # As a date and a time, INT96 keeps both its far years and its nanoseconds.
+    return f"read_parquet([{listed}], hive_partitioning = false, int96_as = 'struct')"
 
 
 class RowStream:
@@ -229,9 +223,7 @@ class RowStream:
     def take(self, count: int) -> list[pa.Array]:
         pieces = []
         while count:
-            if not self._has_rows():
-                raise DamagedError("DuckDB finds fewer rows than the footers declare")
-            step = min(count, self._length - self._used)
+            step = min(count, self.rows_at_hand())
             if step == self._length:
                 pieces.append(self._batch)
             else:
@@ -241,6 +233,12 @@ class RowStream:
         if len(pieces) == 1:
             return pieces[0]
         return [end_to_end(column) for column in zip(*pieces, strict=True)]
+
+    def rows_at_hand(self) -> int:
+        """How many rows can be taken from one batch. There have to be some."""
+        if not self._has_rows():
+            raise DamagedError("DuckDB finds fewer rows than the footers declare")
+        return self._length - self._used
 
     def require_end(self) -> None:
         if self._has_rows():

@@ -22,6 +22,7 @@ from mapflat.verification.arrays import (
     Mask,
     Numbers,
     are_identical,
+    array_of,
     first_true,
     items_of,
     mask_of,
@@ -180,7 +181,7 @@ class FlatCells:
         """The cells of a group's text columns, unchecked. They are null where there is no path."""
         if not group.branches:
             return pa.nulls(len(rows))
-        positions = pa.array(paths * self.row_count + rows, mask=paths == NO_PATH)
+        positions = array_of(paths * self.row_count + rows, valid=paths != NO_PATH)
         return self._stacked(group, "value", _TEXT).take(positions)
 
     def _report_value(self, source: PathValues, index: int, role: Role, output: str) -> None:
@@ -192,7 +193,7 @@ class FlatCells:
         stacked = self._stacked(source.group, role, node)
         positions = source.paths * self.row_count
         positions += source.rows
-        cells = stacked.take(pa.array(positions))
+        cells = stacked.take(array_of(positions))
         if value_count(cells) < value_count(stacked):
             surplus = np.setdiff1d(rows_with_values(stacked), positions)
             position = int(surplus[np.argmin(surplus % self.row_count)])
@@ -208,7 +209,7 @@ class FlatCells:
         names = [column.name for column in columns if column]
         self._unchecked.difference_update(names)
         if not names:
-            return SparseColumn.of_nulls(self.row_count * len(columns), pa.null())
+            return SparseColumn.of_nulls(self.row_count * len(columns))
         nulls = nulls_like(self._columns[names[0]]) if len(names) < len(columns) else None
         stacked = end_to_end(
             [self._columns[column.name] if column else nulls for column in columns]

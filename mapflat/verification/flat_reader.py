@@ -1,22 +1,20 @@
 """Reading the selected rows of one published folder through DuckDB, as batches of columns.
 
-A wide table in which few cells have a value is read as sparse: DuckDB still decodes every cell,
-but hands over only the rows of some columns that are not all null.
+A wide table in which few cells have a value is read as sparse, so that a null costs no cell.
 """
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-import numpy as np
 import pyarrow as pa
 
-from mapflat.verification.arrays import Numbers, present
-from mapflat.verification.engine import DuckDbEngine, SizedFile, open_engine
+from mapflat.verification.engine import DuckDbEngine, SizedFile
 from mapflat.verification.published import Positions
 from mapflat.verification.selection import FolderColumns, SelectedRows, kept_between
 from mapflat.verification.sparse import Column, SparseColumn
+from mapflat.verification.sparse_chunks import SparseFile
 
 
 def read_dense(
@@ -27,10 +25,10 @@ def read_dense(
 
 
 def read_sparse(
-    selected: SelectedRows, folder: FolderColumns, batch_rows: int, columns_per_query: int
+    engine: DuckDbEngine, selected: SelectedRows, folder: FolderColumns, batch_rows: int
 ) -> Iterator[list[Column]]:
-    batches = _sparse_batches(selected, folder, batch_rows, columns_per_query)
-    return _without_gaps(batches, selected)
+    """The same for columns that are not nested, as only their cells with a value."""
+    return _without_gaps(_sparse_batches(engine, selected, folder, batch_rows), selected)
 
 
 def _without_gaps(
@@ -83,47 +81,16 @@ def _dense_batches(
 
 
 def _sparse_batches(
-    selected: SelectedRows, folder: FolderColumns, batch_rows: int, columns_per_query: int
+    engine: DuckDbEngine, selected: SelectedRows, folder: FolderColumns, batch_rows: int
 ) -> Iterator[list[Column]]:
-    types: dict[str, pa.DataType] = {}
     rows_before = 0
     for file, positions in zip(folder.files, folder.positions, strict=True):
         stored = [name for name in folder.names if name in positions]
-        # An engine for each file, which keeps that file's footer between queries, and no other's.
-        with open_engine() as engine:
-            engine.keep_footers()
-            if len(stored) < len(folder.names) and not types:
-                types = dict(zip(folder.names, _types(engine, folder), strict=True))
-            file_rows = engine.count_rows(file)
-            first = max(selected.skipped_rows - rows_before, 0)
-            end = file_rows
-            if selected.early_end is not None:
-                end = min(end, selected.early_end - rows_before)
-            for start in range(first, end, batch_rows):
-                window = range(start, min(start + batch_rows, end))
-                batch = {name: SparseColumn.of_nulls(len(window), types[name]) for name in types}
-                for offset in range(0, len(stored), columns_per_query):
-                    names = stored[offset : offset + columns_per_query]
-                    columns = _read_window(
-                        engine, file, [positions[name] for name in names], window
-                    )
-                    batch.update(zip(names, columns, strict=True))
-                yield [batch[name] for name in folder.names]
-            rows_before += file_rows
-
-
-def _read_window(
-    engine: DuckDbEngine, file: SizedFile, columns: Sequence[int], window: range
-) -> list[SparseColumn]:
-    rows: list[list[Numbers]] = [[] for _ in columns]
-    values: list[list[pa.Array]] = [[] for _ in columns]
-    for positions, *arrays in engine.read_filled_rows(file, columns, window):
-        rows_in_window = positions.to_numpy() - window.start
-        for number, array in enumerate(arrays):
-            filled = np.flatnonzero(present(array))
-            rows[number].append(rows_in_window[filled])
-            values[number].append(array.take(filled))
-    return [
-        SparseColumn(len(window), np.concatenate(column_rows), pa.concat_arrays(column_values))
-        for column_rows, column_values in zip(rows, values, strict=True)
-    ]
+        sparse_file = SparseFile(engine, file, [positions[name] for name in stored])
+        for group, rows in enumerate(sparse_file.row_groups):
+            for start in range(max(selected.skipped_rows - rows_before, 0), rows, batch_rows):
+                window = range(start, min(start + batch_rows, rows))
+                batch = dict.fromkeys(folder.names, SparseColumn.of_nulls(len(window)))
+                batch.update(zip(stored, sparse_file.read(group, window), strict=True))
+                yield list(batch.values())
+            rows_before += rows

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import math
+from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -10,14 +10,14 @@ from msgspec.structs import replace
 
 from mapflat.execution.capacity import Capacity
 from mapflat.tuning import Tuning
-from mapflat.verification.arrays import Columns, first_true
+from mapflat.verification.arrays import Columns, first_true, numbers_of
 from mapflat.verification.cells import check_column
 from mapflat.verification.engine import VECTOR_ROWS, DuckDbEngine, RowStream
 from mapflat.verification.flat_cells import FlatCells
 from mapflat.verification.flat_reader import read_dense, read_sparse
 from mapflat.verification.paths import PathGroup
-from mapflat.verification.selection import SelectedRows, hides_row_positions
-from mapflat.verification.sparse import Column, as_array
+from mapflat.verification.selection import FolderColumns, SelectedRows
+from mapflat.verification.sparse import Column, SparseColumn, as_array
 from mapflat.verification.verdict import Difference, earliest
 
 # What a cell costs at the worst moment: both values, its key, and several positions.
@@ -27,16 +27,22 @@ _COPIES_OF_A_VALUE = 8
 # Larger batches spare no calls that count, and fall out of the processor's cache.
 _MOST_BATCH_VALUES = 1 << 18
 _MOST_BATCH_ROWS = 8 * VECTOR_ROWS
-# A sparse query's cost for each column of the file, in cells that it could hand over instead.
-_CELLS_PER_BOUND_COLUMN = 300
-_WIDEST_QUERY_FACTOR = 4
+# Where rows are large, a batch has at least so many, or one for every so many columns.
+_LEAST_BATCH_ROWS = 4
+_MOST_LARGE_ROWS = 256
 
 
 class FlatRows:
     """`values_per_row` is about how many values the source has for each of the rows."""
 
     def __init__(
-        self, engine: DuckDbEngine, selected: SelectedRows, values_per_row: int, capacity: Capacity
+        self,
+        engine: DuckDbEngine,
+        selected: SelectedRows,
+        values_per_row: int,
+        capacity: Capacity,
+        *,
+        has_large_rows: bool,
     ) -> None:
         self.selected = selected
         self.compared = 0  # rows so far
@@ -52,18 +58,36 @@ class FlatRows:
 
         memory = capacity.unit_memory
         tuning = capacity.tuning
+        # Each with the names of its columns.
+        self._streams: list[tuple[list[str], RowStream]] = []
         if _is_sparse(selected, values_per_row, tuning):
             self.batch_rows = _rows_that_fit(selected, values_per_row, memory)
             row_size = (values_per_row + 1) * tuning.memory_per_sparse_value + _row_size(selected)
-            window = memory // row_size + 1
-            width = _sparse_query_width(selected, values_per_row, window, tuning)
-            readers = [read_sparse(selected, folder, window, width) for folder in selected.folders]
-        else:
-            self.batch_rows = _dense_batch_rows(selected, values_per_row, memory)
-            readers = [
-                read_dense(engine, selected, folder, self.batch_rows) for folder in selected.folders
-            ]
-        self._streams = [RowStream(reader) for reader in readers]
+            for folder in selected.folders:
+                self._add_sparse_streams(folder, window=memory // row_size + 1)
+            return
+        self.batch_rows = _dense_batch_rows(selected, values_per_row, memory)
+        rows_read_at_once = self.batch_rows
+        if has_large_rows:
+            rows_read_at_once = min(self.batch_rows, _large_rows_at_once(selected))
+        for folder in selected.folders:
+            batches = read_dense(engine, selected, folder, rows_read_at_once)
+            self._streams.append((folder.names, RowStream(batches)))
+
+    def _add_sparse_streams(self, folder: FolderColumns, window: int) -> None:
+        """DuckDB still reads the nested columns, and the first to show that it reads the files."""
+        columns = self._table.columns
+        nested = {column.name for column in columns if self._table.field(column).children}
+        direct = [name for name in folder.names if name in nested or name == folder.names[0]]
+        others = [name for name in folder.names[1:] if name not in nested]
+        rows = min(self.batch_rows, _MOST_BATCH_ROWS)
+        batches = read_dense(self._engine, self.selected, replace(folder, names=direct), rows)
+        self._streams.append((direct, RowStream(_without_nulls(batches))))
+        if others:
+            batches = read_sparse(
+                self._engine, self.selected, replace(folder, names=others), window
+            )
+            self._streams.append((others, RowStream(batches)))
 
     @property
     def remaining(self) -> int:
@@ -80,14 +104,14 @@ class FlatRows:
         return None
 
     def require_end(self) -> None:
-        for stream in self._streams:
+        for _, stream in self._streams:
             stream.require_end()
 
     def _compare_batch(self, source: Columns, rows: int) -> Difference | None:
         columns: dict[str, Column] = {}
         differences = []
-        for folder, stream in zip(self.selected.folders, self._streams, strict=True):
-            columns.update(zip(folder.names, stream.take(rows), strict=True))
+        for names, stream in self._streams:
+            columns.update(zip(names, stream.take(rows), strict=True))
             # Each folder of a table that is split by columns has the row number.
             for name in self._row_number_columns & columns.keys():
                 differences.append(self._misnumbered(name, as_array(columns.pop(name))))
@@ -100,10 +124,15 @@ class FlatRows:
 
     def _misnumbered(self, name: str, numbers: pa.Array) -> Difference | None:
         expected = self.selected.row_numbers(self.compared + np.arange(len(numbers)))
-        row = first_true(numbers.fill_null(-1).to_numpy() != expected)
+        row = first_true(numbers_of(numbers.cast(pa.int64()), null=-1) != expected)
         if row is None:
             return None
         return Difference(row, name, "row number", str(expected[row]), str(numbers[row]))
+
+
+def _without_nulls(batches: Iterator[list[Column]]) -> Iterator[list[Column]]:
+    for batch in batches:
+        yield [SparseColumn.of(array) for array in batch]
 
 
 def _row_size(selected: SelectedRows) -> int:
@@ -138,25 +167,19 @@ def _dense_batch_rows(selected: SelectedRows, values_per_row: int, memory: int) 
     return rows if rows < VECTOR_ROWS else rows - rows % VECTOR_ROWS
 
 
+def _large_rows_at_once(selected: SelectedRows) -> int:
+    """How many rows to read at once where some are large, which gives them small row groups."""
+    row_groups = np.diff(selected.numbering.starts)
+    # The last one is small whenever few rows were left for it.
+    smallest = int(row_groups[:-1].min(initial=selected.rows))
+    least = max(_LEAST_BATCH_ROWS, len(selected.table.columns) // _LEAST_BATCH_ROWS)
+    return max(min(smallest // 2, _MOST_LARGE_ROWS), least)
+
+
 def _is_sparse(selected: SelectedRows, values_per_row: int, tuning: Tuning) -> bool:
     width = len(selected.table.columns)
     return (
         width >= tuning.sparse_from_columns
         and width >= tuning.sparse_from_cells_per_value * values_per_row
         and _rows_per_file(selected) >= tuning.sparse_from_rows_per_file
-        and not any(hides_row_positions(folder.newest_positions) for folder in selected.folders)
     )
-
-
-def _sparse_query_width(
-    selected: SelectedRows, values_per_row: int, window: int, tuning: Tuning
-) -> int:
-    """How many columns each query reads.
-
-    Every query binds the file's whole schema, which speaks for few wide ones. But it hands over
-    all its cells of a row that has any value, which speaks for narrow ones. This balances the two.
-    """
-    values = max(values_per_row, 1) * min(window, _rows_per_file(selected) + 1)
-    best = round(len(selected.table.columns) * math.sqrt(_CELLS_PER_BOUND_COLUMN / values))
-    least = tuning.sparse_columns_per_query
-    return min(max(best, least), _WIDEST_QUERY_FACTOR * least)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -12,13 +12,18 @@ from mapflat.parquet.julian import Calendar
 from mapflat.parquet.schema import Node
 from mapflat.pipeline.discover.footers import Part
 from mapflat.sources.folder.files import partition_values
-from mapflat.verification.arrays import Columns, Numbers
+from mapflat.verification.arrays import Columns, Numbers, array_of
 from mapflat.verification.engine import DuckDbEngine, RowStream, SizedFile
+from mapflat.verification.large_rows import leaves_in, read_large_rows
 from mapflat.verification.schemas import sources_of
 from mapflat.verification.shaping import Shaper
 from mapflat.verification.task import ComparisonTask
 from mapflat.verification.verdict import MismatchError
 
+# Each leaf that is read by pages has queries of its own under way, which take memory too.
+_MOST_LEAVES_BY_PAGES = 64
+# A batch is there in blocks and joined, on the flat side, and in what compares the two.
+_LARGE_BATCHES_PER_UNIT = 16
 _PARTITION_TYPES = {
     "string": pa.large_string(),
     "int32": pa.int32(),
@@ -43,6 +48,33 @@ def folder_rows(
         yield from _rows_of_like_parts(engine, task, list(parts), schema, batch_rows)
 
 
+def stored_batches(
+    engine: DuckDbEngine,
+    task: ComparisonTask,
+    files: Sequence[SizedFile],
+    columns: Sequence[int],
+    *,
+    rows: int,
+    batch_rows: int,
+) -> Iterator[tuple[range, list[pa.Array]]]:
+    """Batches of source files that have one schema and `rows` rows, each after its positions."""
+    leaf_count = sum(map(leaves_in, task.fields_to_read.values()))
+    reads_by_pages = bool(columns) and task.has_large_rows and leaf_count <= _MOST_LEAVES_BY_PAGES
+    if reads_by_pages:
+        batch_size = task.capacity.unit_memory // _LARGE_BATCHES_PER_UNIT
+        stream = RowStream(read_large_rows(engine, files, columns, batch_size))
+    else:
+        stream = RowStream(engine.read(files if columns else [], columns, batch_rows))
+    start = 0
+    while start < rows:
+        count = min(batch_rows, rows - start)
+        if reads_by_pages:
+            count = min(count, stream.rows_at_hand())
+        yield range(start, start + count), list(stream.take(count)) if columns else []
+        start += count
+    stream.require_end()
+
+
 def _rows_of_like_parts(
     engine: DuckDbEngine, task: ComparisonTask, parts: list[Part], schema: Node, batch_rows: int
 ) -> Iterator[tuple[Columns, int]]:
@@ -57,27 +89,25 @@ def _rows_of_like_parts(
     in_file = schema.children[:-1] if index else schema.children
     positions = [position for position, field in enumerate(in_file) if field.name in targets]
     files = [SizedFile(task.folder / part.path, part.size) for part in parts]
-    stream = RowStream(engine.read(files if positions else [], positions, batch_rows))
     shaper = Shaper(task.settings, parts[0].calendar)
 
-    def next_batch(start: int, count: int) -> Columns:
+    def shaped(rows: range, arrays: list[pa.Array]) -> Columns:
         fields = [in_file[position] for position in positions]
-        arrays = list(stream.take(count)) if positions else []
         if index and index.name in targets:
-            labels = [index.start + row * index.step for row in range(start, start + count)]
+            labels = [index.start + row * index.step for row in rows]
             fields.append(index.field)
             arrays.append(pa.array(labels, pa.int64()))
-        columns = dict.fromkeys(task.fields_to_read, pa.nulls(count))
+        columns = dict.fromkeys(task.fields_to_read, pa.nulls(len(rows)))
         for field, array in zip(fields, arrays, strict=True):
             target = targets[field.name]
             columns[target.name] = shaper.shape(array, field, target, (target.name,))
         return columns
 
     total = sum(part.rows for part in parts)
-    for start in range(0, total, batch_rows):
-        count = min(batch_rows, total - start)
-        yield next_batch(start, count), count
-    stream.require_end()
+    batches = stored_batches(engine, task, files, positions, rows=total, batch_rows=batch_rows)
+    for rows, arrays in batches:
+        yield shaped(rows, arrays), len(rows)
+        arrays.clear()  # before the next batch is decoded
 
 
 def folded_column(task: ComparisonTask, key: str, rows: Numbers) -> pa.Array:
@@ -89,4 +119,4 @@ def folded_column(task: ComparisonTask, key: str, rows: Numbers) -> pa.Array:
         values = pa.array(texts, pa.large_string()).cast(_PARTITION_TYPES[str(scalar)])
     except (pa.ArrowInvalid, KeyError):
         raise MismatchError(f"a folder of the Hive key {key} is no {scalar}") from None
-    return values.take(part_of_row)
+    return values.take(array_of(part_of_row))

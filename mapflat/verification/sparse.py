@@ -9,7 +9,9 @@ import numpy as np
 import pyarrow as pa
 from msgspec import Struct
 
-from mapflat.verification.arrays import Numbers, present
+from mapflat.verification.arrays import Numbers, array_of, numbers_of, present
+
+NO_ROWS: Numbers = np.zeros(0, np.int64)
 
 
 class SparseColumn(Struct, frozen=True):
@@ -20,8 +22,12 @@ class SparseColumn(Struct, frozen=True):
     values: pa.Array
 
     @classmethod
-    def of_nulls(cls, length: int, data_type: pa.DataType) -> SparseColumn:
-        return cls(length, np.zeros(0, np.int64), pa.nulls(0, data_type))
+    def of_nulls(cls, length: int) -> SparseColumn:
+        return cls(length, NO_ROWS, pa.nulls(0))
+
+    @classmethod
+    def of(cls, array: pa.Array) -> SparseColumn:
+        return cls(len(array), np.flatnonzero(present(array)), array.drop_null())
 
     def __len__(self) -> int:
         return self.length
@@ -35,9 +41,9 @@ class SparseColumn(Struct, frozen=True):
         """The cells in these rows. As in Arrow, a null row gives a null."""
         if not len(self.rows):
             return pa.nulls(len(rows))
-        wanted = rows.fill_null(-1).to_numpy()
+        wanted = numbers_of(rows, null=-1)
         nearest = self.rows.searchsorted(wanted).clip(max=len(self.rows) - 1)
-        return self.values.take(pa.array(nearest, mask=self.rows[nearest] != wanted))
+        return self.values.take(array_of(nearest, valid=self.rows[nearest] == wanted))
 
 
 Column: TypeAlias = pa.Array | SparseColumn
@@ -52,13 +58,21 @@ def end_to_end(columns: Sequence[Column]) -> Column:
     starts = np.cumsum([0, *map(len, columns)])
     counts = [len(column.rows) for column in columns]
     rows = np.concatenate([column.rows for column in columns]) + np.repeat(starts[:-1], counts)
-    values = pa.concat_arrays([column.values for column in columns])
+    values = values_end_to_end([column.values for column in columns])
     return SparseColumn(int(starts[-1]), rows, values)
+
+
+def values_end_to_end(arrays: Sequence[pa.Array]) -> pa.Array:
+    """Arrays as one. Those that are empty may have any type."""
+    with_values = [array for array in arrays if len(array)]
+    if len(with_values) == 1:
+        return with_values[0]
+    return pa.concat_arrays(with_values) if with_values else pa.nulls(0)
 
 
 def nulls_like(column: Column) -> Column:
     if isinstance(column, SparseColumn):
-        return SparseColumn.of_nulls(column.length, column.values.type)
+        return SparseColumn.of_nulls(column.length)
     return pa.nulls(len(column), column.type)
 
 
@@ -74,5 +88,5 @@ def rows_with_values(column: Column) -> Numbers:
 
 def as_array(column: Column) -> pa.Array:
     if isinstance(column, SparseColumn):
-        return column.take(pa.array(np.arange(column.length)))
+        return column.take(array_of(np.arange(column.length)))
     return column

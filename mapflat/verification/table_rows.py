@@ -24,9 +24,10 @@ from mapflat.pipeline.discover.footers import Part
 from mapflat.sources.tables.schema import Constant, TableField, TableSchema
 from mapflat.verification.arrays import Columns, Mask, items_of, lists_of, only, present, structs_of
 from mapflat.verification.deletes import DeleteReader
-from mapflat.verification.engine import DuckDbEngine, RowStream, SizedFile
+from mapflat.verification.engine import DuckDbEngine, SizedFile
 from mapflat.verification.leaves import misread
 from mapflat.verification.shaping import Shaper
+from mapflat.verification.source_rows import stored_batches
 from mapflat.verification.task import ComparisonTask
 from mapflat.verification.verdict import MismatchError, UnreadableError
 
@@ -61,8 +62,7 @@ def _live_rows(
     fields = [field for field in table.columns if field.name in task.fields_to_read]
     finder = _FieldFinder(table, dict(task.source.table_files[part.path].partition_values))
     positions = finder.positions(stored, fields)
-    files = [SizedFile(task.folder / part.path, part.size)] if positions else []
-    stream = RowStream(engine.read(files, list(positions.values()), batch_rows))
+    files = [SizedFile(task.folder / part.path, part.size)]
     shaper = Shaper(task.settings, part.calendar)
 
     def shaped(arrays: Columns, count: int) -> Columns:
@@ -77,14 +77,14 @@ def _live_rows(
             columns[name] = shaper.shape(array, node, task.fields_to_read[name], (name,))
         return columns
 
-    for start in range(0, len(is_live), batch_rows):
-        chosen = is_live[start : start + batch_rows]
-        batch = stream.take(len(chosen)) if positions else []
+    for rows, batch in stored_batches(
+        engine, task, files, list(positions.values()), rows=len(is_live), batch_rows=batch_rows
+    ):
+        chosen = is_live[rows.start : rows.stop]
         count = int(chosen.sum())
         if count:
             live = [only(array, chosen) for array in batch]
             yield shaped(dict(zip(positions, live, strict=True)), count), count
-    stream.require_end()
 
 
 def _require_count(part: Part, live: int) -> None:

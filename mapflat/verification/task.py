@@ -30,6 +30,8 @@ class ComparisonTask(Struct, frozen=True, kw_only=True, dict=True):
     fields: dict[str, Node]  # the columns to compare, as the column map has them
     checks_row_numbers: bool  # those of the main table
     first_row: int = 0  # of the task's parts, among all that are compared
+    # Set once DuckDB has run out of memory on the task's one column.
+    has_large_rows: bool = False
 
     @property
     def main(self) -> SelectedRows:

@@ -95,3 +95,11 @@ class MismatchError(Exception):
 
 class UnreadableError(Exception):
     """DuckDB does not give a column's true values. The argument says why."""
+
+
+class DamagedError(UnreadableError):
+    """A file fails to decode in a way that no sound file is known to."""
+
+
+class LargeRowsError(MemoryError):
+    """The rows that DuckDB decodes at once take more memory than their task may."""

@@ -1,21 +1,28 @@
-"""`verify` hands over only the cells that have a value, and still proves all others null."""
+"""`verify` decodes only the cells that have a value, and still proves all others null."""
 
-import random
 from unittest import mock
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
+from thrift.Thrift import TType
 
-from mapflat.verification import flat_reader, flat_rows
-from tests.support.generate import random_rules, random_split, random_table
-from tests.support.lake import maps
+from mapflat.storage import LocalLocation
+from mapflat.verification import flat_rows
+from mapflat.verification.engine import SizedFile, open_engine
+from mapflat.verification.sparse import as_array
+from mapflat.verification.sparse_chunks import SparseFile
+from tests.support import footers
+from tests.support.lake import maps, read
 from tests.support.tamper import difference, problem, published, verdict_of
 
 
 @pytest.fixture
 def always_sparse(lake, monkeypatch):
-    """In queries of three columns, and windows of a few rows."""
+    """In windows of a few rows."""
     lake.tune(sparse_from_columns=0, sparse_from_rows_per_file=0, sparse_from_cells_per_value=0)
-    lake.tune(memory_per_sparse_value=1 << 20, sparse_columns_per_query=3)
+    lake.tune(memory_per_sparse_value=1 << 20)
     spy = mock.Mock(wraps=flat_rows.read_sparse)
     monkeypatch.setattr(flat_rows, "read_sparse", spy)
     yield
@@ -27,11 +34,10 @@ def one_key_a_row(rows=300, keys=10):
 
 
 def test_a_wide_sparse_table_is_read_that_way(lake, monkeypatch):
-    windows = []
-    read = flat_reader._read_window
-    monkeypatch.setattr(flat_reader, "_read_window", lambda *a: windows.append(a[-1]) or read(*a))
-    published(lake, one_key_a_row(5_000, 1_100))
-    assert windows == [range(5_000)] * 3
+    spy = mock.Mock(wraps=flat_rows.read_sparse)
+    monkeypatch.setattr(flat_rows, "read_sparse", spy)
+    published(lake, one_key_a_row(1_100, 1_100))
+    assert len(spy.call_args.args[2].names) == 1_099
 
 
 def test_a_column_may_have_duckdbs_name_for_the_position_of_a_row(lake):
@@ -72,16 +78,57 @@ def test_rows_without_an_original_are_passed_over_in_a_folder_of_any_name(lake):
 
 
 @pytest.mark.usefixtures("always_sparse")
-@pytest.mark.parametrize("seed", range(15))
-def test_random_tables_verify(lake, seed):
-    lake.tune(sparse_columns_per_query=50)
-    r = random.Random(seed)
-    table = random_table(r)
-    rules = r.choice(["", random_rules(r, table)])
-    lake.write(*random_split(r, table))
-    lake.migrate(rules)
-    verdict = verdict_of(lake, rules)
-    assert verdict.status == "verified", verdict.message
+def test_a_value_is_found_in_another_row_and_under_any_statistic(lake):
+    output = published(lake, one_key_a_row())
+    output.set("m_k3", 13, None)
+    output.set("m_k3", 14, 13)
+    assert difference(lake) == (13, "m_k3", "13", "null")
+    output.set("m_k3", 13, 13)
+    with footers.edited(output.path) as footer:
+        chunk = footers.items(footers.items(footer, 4)[0], 1)[3][3][1]
+        chunk[12] = [TType.STRUCT, {3: [TType.I64, 270]}]  # the null count without that value
+    assert difference(lake) == (14, "m_k3", "nothing for it", "13")
+
+
+@pytest.mark.usefixtures("always_sparse")
+@pytest.mark.parametrize("step", [7, pytest.param(1, marks=pytest.mark.more_seeds)])
+def test_no_changed_byte_of_a_chunk_passes_unless_pyarrow_reads_the_same(lake, step):
+    toml = '[defaults]\ncompression = "none"'
+    output = published(lake, one_key_a_row(24, 3), toml=toml)
+    for state in lake.dest.glob("_mapflat/datasets/*"):
+        state.unlink()
+    chunk = pq.read_metadata(output.path).row_group(0).column(1)
+    start = chunk.dictionary_page_offset or chunk.data_page_offset
+    sound = output.path.read_bytes()
+    for position in range(start, start + chunk.total_compressed_size, step):
+        content = bytearray(sound)
+        content[position] ^= 4
+        output.path.write_bytes(content)
+        if verdict_of(lake, toml).ok:
+            assert read(output.path).equals(output.table), position - start
+
+
+@pytest.mark.parametrize("version", ["1.0", "2.0"])
+@pytest.mark.parametrize("compression", ["none", "snappy", "gzip", "zstd"])
+def test_another_writers_pages_are_read_as_it_reads_them(tmp_path, version, compression):
+    rng = np.random.default_rng(0)
+    columns = {}
+    for fraction in (0, 0.003, 0.1, 0.5, 0.99, 1):
+        numbers = pa.array(rng.integers(0, 50, 2_500), mask=rng.random(2_500) >= fraction)
+        for kind in ("int64", "string", "bool"):
+            columns[f"{kind} {fraction}"] = numbers.cast(kind)
+    table = pa.table(columns)
+    path = tmp_path / "file.parquet"
+    options = {"row_group_size": 1_501, "max_rows_per_page": 333, "compression": compression}
+    pq.write_table(table, path, data_page_version=version, **options)
+    with open_engine() as engine:
+        sized = SizedFile(LocalLocation(str(path)), path.stat().st_size)
+        file = SparseFile(engine, sized, range(len(columns)))
+        assert file.row_groups == [1_501, 999]
+        for group, window in [(0, range(1_501)), (1, range(100, 700))]:
+            expected = table.slice(1_501 * group + window.start, len(window))
+            for cells, column in zip(file.read(group, window), expected.columns, strict=True):
+                assert as_array(cells).to_pylist() == column.to_pylist()
 
 
 @pytest.mark.usefixtures("always_sparse")

@@ -6,6 +6,7 @@ import random
 import pyarrow as pa
 import pytest
 
+from mapflat.verification import engine
 from tests.support.generate import LEAVES, random_split, random_table, seeds
 from tests.support.tamper import Output, verdict_of
 
@@ -41,6 +42,22 @@ def _stored(r, kind):
 @pytest.mark.parametrize("with_rules", [False, True])
 @pytest.mark.parametrize("seed", SEEDS)
 def test_right_output_verifies_and_any_changed_cell_does_not(lake, seed, with_rules):
+    check_random_table(lake, seed, with_rules=with_rules)
+
+
+@pytest.mark.parametrize("seed", seeds(60, quick=6))
+def test_so_it_is_where_the_output_is_read_as_sparse(lake, seed):
+    lake.tune(sparse_from_columns=0, sparse_from_rows_per_file=0, sparse_from_cells_per_value=0)
+    check_random_table(lake, seed, with_rules=seed % 2)
+
+
+@pytest.mark.parametrize("seed", seeds(60, quick=2))
+def test_so_it_is_where_the_source_is_read_by_pages(lake, seed, monkeypatch):
+    monkeypatch.setattr(engine, "_LARGEST_BATCH", -1)
+    check_random_table(lake, seed, with_rules=seed % 2)
+
+
+def check_random_table(lake, seed, *, with_rules):
     lake.tune(least_unit_memory=1)
     r = random.Random(3000 + seed)
     table = random_table(r)
