@@ -22,6 +22,7 @@ ReadRange = Callable[[int, int], bytes]
 NO_BYTES = memoryview(b"")
 
 _ARROW_CODECS = {1: "snappy", 4: "brotli", 6: "zstd", 7: "lz4_raw"}
+_HADOOP_LZ4 = 5
 _GZIP_WINDOW = 31
 # A header is far smaller than the first, unless its statistics have very long values.
 _HEADER_SIZES = (16 << 10, 16 << 20)
@@ -179,12 +180,25 @@ def _decompressed(body: memoryview, codec: int, size: int) -> memoryview:
     try:
         if codec == wire.GZIP:
             content = zlib.decompress(body, _GZIP_WINDOW)
+        elif codec == _HADOOP_LZ4:
+            content = b"".join(_hadoop_blocks(body))
         elif codec in _ARROW_CODECS:
             content = pa.decompress(body, size, _ARROW_CODECS[codec], asbytes=True)
         elif codec != wire.UNCOMPRESSED:
-            raise UnreadableError("it has a codec that Parquet has given up")
+            raise damaged_page("has an unknown codec")
     except (OSError, pa.ArrowInvalid, zlib.error):
         raise damaged_page("cannot be decompressed") from None
     if len(content) != size:
         raise damaged_page("does not have its stated size")
     return memoryview(content)
+
+
+def _hadoop_blocks(body: memoryview) -> Iterator[bytes]:
+    """Each block of LZ4 comes after its size and its compressed size."""
+    while body:
+        size = int.from_bytes(body[:4], "big")
+        end = 8 + int.from_bytes(body[4:8], "big")
+        if end > len(body):
+            raise UnreadableError("its LZ4 is not in Hadoop's blocks")
+        yield pa.decompress(body[8:end], size, "lz4_raw", asbytes=True)
+        body = body[end:]
