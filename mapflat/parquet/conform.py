@@ -172,9 +172,11 @@ class _Conformer(Struct, frozen=True):
         if valid is not None:
             leaf = _zeroed(leaf, valid)
         # pyarrow hands dictionary codes over unchecked.
-        if leaf.distinct and leaf.data.view(np.uint32).max(initial=0) >= len(leaf.pool or ()):
+        has_codes = isinstance(array, pa.DictionaryArray) and not _is_all_null(array, valid)
+        if has_codes and leaf.data.view(np.uint32).max() >= len(array.dictionary):
             raise damaged(f"column {dotted(place)!r} refers to a value that its dictionary lacks")
-        if leaf.pool is not None and leaf.length < _WORTH_CODING:
+        is_nested = len(place) > 1  # short top-level columns are coded later, many at once
+        if leaf.pool is not None and leaf.length < _WORTH_CODING and is_nested:
             leaf = vec.deduplicated(leaf)
         return adapt(leaf, stored.scalar, node.scalar, self.calendar, place)
 

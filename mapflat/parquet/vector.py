@@ -69,8 +69,7 @@ class Vector(Struct, frozen=True, eq=False, gc=False):
 
 
 def _count_up_by_one(positions: Array) -> bool:
-    """Whether many positions follow one another. Few are quicker taken than looked at."""
-    if len(positions) <= 64 or positions[-1] - positions[0] != len(positions) - 1:
+    if not len(positions) or positions[-1] - positions[0] != len(positions) - 1:
         return False
     return bool((positions[1:] > positions[:-1]).all())
 

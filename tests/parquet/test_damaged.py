@@ -76,3 +76,13 @@ def test_a_mutated_file_is_refused_or_converted_but_never_crashes(lake, seed, re
         assert "part-00000.parquet" in outcome.message
     elif checked and region == "pages":
         assert rows_of(lake.unflatten()) == rows_of(table)
+
+
+def test_a_dictionary_that_lost_its_only_entry_is_not_read_as_an_empty_string(lake):
+    lake.tune(tiny_chunk_size=0)
+    folder = lake.write(pa.table({"word": ["only"] * 100}), compression="none")
+    part = folder / "part-00000.parquet"
+    one_entry = b"\x4c\x15\x02"  # the start of the dictionary page's details, in Thrift
+    assert part.read_bytes().count(one_entry) == 1
+    part.write_bytes(part.read_bytes().replace(one_entry, b"\x4c\x15\x00"))
+    assert "its dictionary lacks" in lake.refusal()
