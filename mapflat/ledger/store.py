@@ -130,7 +130,7 @@ class Store:
         return self.dest / f"{STATE_FOLDER}/incoming/{key_of(dataset)}"
 
     def incoming_folder(self, dataset: str, version: str, suffix: str) -> Location:
-        return self.incoming(dataset) / f"{version}/table{suffix}"
+        return self.incoming(dataset) / f"{version}{suffix}"
 
     def staging(self, dataset: str) -> Location:
         """Where converted pieces wait to be consolidated."""
