@@ -45,6 +45,7 @@ UNIFORM_CODECS: dict[str, tuple[int, Compress]] = {
 
 
 _CODECS = {wire.SNAPPY: "snappy", wire.GZIP: "gzip", wire.ZSTD: "zstd"}
+CODECS_WE_WRITE = (wire.UNCOMPRESSED, *_CODECS)
 
 
 def decompress_all(codec: int, pages: list[memoryview], sizes: list[int]) -> list[memoryview]:
@@ -78,8 +79,8 @@ class Zstd:
     """Not for use by two threads at once."""
 
     def __init__(self) -> None:
-        self._bytes_until_probe = 0
-        self._skims_codes = False
+        # For a kind of page: whether skimming is enough, and the bytes until the next probe.
+        self._verdicts: dict[str, tuple[bool, int]] = {}
 
     # Setting a compressor up takes as long as a few small chunks do, so each waits until needed.
     @cached_property
@@ -95,28 +96,29 @@ class Zstd:
         return _frames(_SKIMMING)
 
     def text(self, page: bytes) -> bytes:
-        return self._compress(page, self._for_text)
+        """Searching for matches takes half the time, and in some text it seldom finds any."""
+        if len(page) >= _WORTH_A_PROBE and self._is_skimming_enough(_probe(page), self._for_text):
+            return self._skimming(page)
+        return self._for_text(page)
 
     def numbers(self, page: bytes) -> bytes:
-        return self._compress(page, self._for_numbers)
+        return self._compress_alike("numbers", page)
 
     def codes(self, page: bytes) -> bytes:
+        return self._compress_alike("codes", page)
+
+    def _compress_alike(self, kind: str, page: bytes) -> bytes:
         """A probe costs as much as a small page, so its verdict stands for the next few pages."""
-        if len(page) > self._bytes_until_probe:
+        skims, bytes_until_probe = self._verdicts.get(kind, (False, 0))
+        if len(page) > bytes_until_probe:
             probe = _probe(page) if len(page) >= _WORTH_A_PROBE else page
-            self._skims_codes = self._is_skimming_enough(probe, self._for_numbers)
-            self._bytes_until_probe = _BYTES_PER_PROBE
-        self._bytes_until_probe -= len(page)
-        return self._skimming(page) if self._skims_codes else self._for_numbers(page)
+            skims = self._is_skimming_enough(probe, self._for_numbers)
+            bytes_until_probe = _BYTES_PER_PROBE
+        self._verdicts[kind] = skims, bytes_until_probe - len(page)
+        return self._skimming(page) if skims else self._for_numbers(page)
 
     def _is_skimming_enough(self, probe: bytes, thorough: Compress) -> bool:
         return len(self._skimming(probe)) <= _SKIMMING_MAY_COST * len(thorough(probe))
-
-    def _compress(self, page: bytes, thorough: Compress) -> bytes:
-        """Searching for matches takes half the time, and in codes it seldom finds any."""
-        if len(page) >= _WORTH_A_PROBE and self._is_skimming_enough(_probe(page), thorough):
-            return self._skimming(page)
-        return thorough(page)
 
     def would_gain_much(self, page: memoryview, stored_size: int) -> bool:
         """Whether zstd would make a page far smaller than it is under its present codec."""

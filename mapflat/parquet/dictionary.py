@@ -19,6 +19,7 @@ from mapflat.parquet.factorize import (
     Factorized,
     Factorizer,
     are_new,
+    by_distance,
     factorize_runs,
     sorted_distinct,
 )
@@ -29,7 +30,8 @@ from mapflat.parquet.vector import Vector
 _MAX_DICTIONARY_SIZE = 8 << 20
 # The dictionaries of many runs are made together only if their strings take less than this.
 _STRINGS_AT_ONCE = 32 << 20
-# Below this many numbers, finding a dictionary costs more than it saves.
+# For numbers that take less than this, finding a dictionary costs more than it saves.
+_WORTH_A_DICTIONARY = 32 << 10
 _FEW_NUMBERS = 4096
 _PROBE = 1024
 # Entry n keeps the first n bytes of a big-endian word.
@@ -52,8 +54,6 @@ class Coder:
 
     def __init__(self) -> None:
         self._factorizer = Factorizer()
-        # Columns in a row are mostly alike, so one that follows a dictionary needs no probe.
-        self._last_had_dictionary = False
 
     def values(self, leaf: Vector, scalar: Scalar) -> Values:
         if leaf.pool is None or not leaf.length:
@@ -96,11 +96,10 @@ class Coder:
         all_bounds = statistics.fixed_bounds(data, scalar, edges)
         for (start, end), bounds in zip(itertools.pairwise(edges), all_bounds, strict=True):
             run = data[start:end]
-            yield Values(run, bounds) if len(run) < _FEW_NUMBERS else self._fixed(run, scalar)
+            yield self._fixed(run, scalar) if _may_pay_to_code(run) else Values(run, bounds)
 
     def _fixed(self, data: Array, scalar: Scalar) -> Values:
-        may_pay = len(data) >= _FEW_NUMBERS and data.itemsize > 2
-        factorized = self._factorize(data) if may_pay else None
+        factorized = self._factorize(data) if _may_pay_to_code(data) else None
         if factorized is None:
             return Values(data, statistics.fixed_bounds(data, scalar, (0, len(data)))[0])
         distinct, codes = factorized
@@ -109,17 +108,18 @@ class Coder:
 
     def _factorize(self, data: Array) -> Factorized | None:
         """The distinct values and each value's code, if values repeat enough for that to pay."""
-        is_integer = data.dtype.kind == "i"
-        skips_probe = is_integer and self._last_had_dictionary
-        if not skips_probe and not _seem_to_repeat(data):
+        sample = _sorted_sample(data)
+        repeats = int(np.count_nonzero(sample[1:] == sample[:-1]))
+        if not _repeat_enough(len(sample), repeats, len(data)):
             return None
-        factorized = self._factorizer.narrow_integers(data) if is_integer else None
-        if not factorized and (not skips_probe or _seem_to_repeat(data)):
-            factorized = self._factorizer.any_values(data)
-        if factorized and len(factorized.distinct) > len(data) // 2:
-            factorized = None
-        self._last_had_dictionary = factorized is not None
-        return factorized
+        factorized = None
+        if data.dtype.kind == "i":
+            factorized = by_distance(data, sample)
+            factorized = factorized or self._factorizer.narrow_integers(data)
+        factorized = factorized or self._factorizer.any_values(data)
+        if factorized and len(factorized.distinct) <= len(data) // 2:
+            return factorized
+        return None
 
     def _factorize_strings(self, leaf: Vector) -> tuple[pa.Array, Array | None]:
         """The distinct strings and each value's code; or, if few repeat, the values alone."""
@@ -202,12 +202,14 @@ def _own_dictionaries(
             yield Values(vec.NOTHING, statistics.UNKNOWN)
 
 
-def _seem_to_repeat(data: Array) -> bool:
+def _may_pay_to_code(data: Array) -> bool:
+    return len(data) >= _FEW_NUMBERS and data.nbytes >= _WORTH_A_DICTIONARY and data.itemsize > 2
+
+
+def _sorted_sample(data: Array) -> Array:
     # Floats go by their bits, so that -0.0 and each NaN stay what they are.
     comparable = {"f": f"i{data.itemsize}", "V": f"S{data.itemsize}"}
-    probe = data[:: len(data) // _PROBE].view(comparable.get(data.dtype.kind, data.dtype))
-    probe = np.sort(probe)
-    return _repeat_enough(len(probe), int(np.count_nonzero(probe[1:] == probe[:-1])), len(data))
+    return np.sort(data[:: len(data) // _PROBE].view(comparable.get(data.dtype.kind, data.dtype)))
 
 
 def _repeat_enough(probed: int, repeats: int, count: int) -> bool:

@@ -16,7 +16,11 @@ MOST_CODES = 1 << 16
 _TABLE_SIZE = 1 << 24
 # With more possible values than this for each number, sorting is quicker than ticking them off.
 _SPARSE_RANGE = 8
+# A dictionary that lists every integer of a range may have one entry for so many values.
+_VALUES_PER_ENTRY = 8
+_BYTE_CODES = 1 << 8
 _HASH_BITS = 17
+_NO_POSITIONS = np.zeros(0, np.intp)
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -83,6 +87,39 @@ class Factorizer:
     def _codes(self, distinct: Array, steps: Array) -> Array:
         self._table[distinct] = np.arange(len(distinct), dtype=np.uint16)
         return arr.gather(self._table, steps)
+
+
+def by_distance(numbers: Array, sample: Array) -> Factorized | None:
+    """Codes that are the integers' distances from the least, which need no lookup.
+
+    The dictionary has every integer of a short range, used or not, and then those above it. The
+    sorted `sample` chooses the range. None if there is none that holds nearly all the numbers.
+    """
+    widest_range = min(len(numbers) // _VALUES_PER_ENTRY, MOST_CODES // 2)
+    if int(sample[-len(sample) // 16]) - int(sample[0]) >= widest_range:
+        return None
+    least = int(np.minimum.reduce(numbers))
+    possible_values = int(np.maximum.reduce(numbers)) - least + 1
+    # Unused entries must not widen codes that would fit a byte without them.
+    if possible_values > _BYTE_CODES and np.count_nonzero(are_new(sample)) < _BYTE_CODES * 5 // 8:
+        return None
+    range_size = possible_values
+    outliers = _NO_POSITIONS
+    if possible_values > widest_range:
+        range_size = min(int(sample[-len(sample) // 64]) - least + 1, widest_range)
+        outliers = (numbers >= least + range_size).nonzero()[0]
+    if len(outliers) > widest_range:
+        return None
+    # The subtraction wraps around as the cast does, so it is right for all but the outliers.
+    codes = numbers.astype(np.uint16)
+    if least:
+        codes -= np.uint16(least % MOST_CODES)
+    dictionary = np.arange(range_size, dtype=numbers.dtype) + numbers.dtype.type(least)
+    if len(outliers):
+        above, codes_above = np.unique(numbers.take(outliers), return_inverse=True)
+        codes[outliers] = codes_above + range_size
+        dictionary = np.concatenate([dictionary, above])
+    return Factorized(dictionary, codes)
 
 
 def _by_arrow(values: Array) -> Factorized:

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from mapflat.parquet.factorize import Factorizer, factorize_runs
+from mapflat.parquet.factorize import Factorizer, by_distance, factorize_runs
 
 
 @pytest.mark.parametrize("kind", ["i4", "i8", "f4", "f8", "V12"])
@@ -30,6 +30,31 @@ def test_narrow_integers_at_the_ends_of_their_type(kind, span, end):
     entries, codes = Factorizer().narrow_integers(values)
     assert entries.tolist() == sorted(set(values.tolist()))
     assert entries[codes].tobytes() == values.tobytes()
+
+
+@pytest.mark.parametrize("kind", ["i4", "i8"])
+@pytest.mark.parametrize("least", ["min", -700, 0, 70_000, "max"])
+@pytest.mark.parametrize("outliers", [0, 300])
+def test_codes_by_distance(kind, least, outliers):
+    limits = np.iinfo(kind)
+    least = {"min": limits.min, "max": limits.max - 1000}.get(least, least)
+    rng = np.random.default_rng(0)
+    values = rng.integers(least, least + 1000, 20_000, kind, endpoint=True)
+    values[:outliers] = rng.integers(least, limits.max, outliers, kind, endpoint=True)
+    rng.shuffle(values)
+    entries, codes = by_distance(values, np.sort(values[::20]))
+    assert entries[codes].tobytes() == values.tobytes()
+    assert entries.tolist() == sorted(set(entries.tolist()))
+    assert (entries[0], entries[-1]) == (values.min(), values.max())  # they give the bounds
+
+
+def test_codes_by_distance_are_declined_where_they_would_take_more_space():
+    few_far_apart = np.tile(np.array([200, 404, 503]), 10_000)
+    spread_out = np.arange(30_000)
+    unseen_by_the_sample = np.where(np.arange(30_000) % 20, spread_out + 10**6, spread_out % 900)
+    for values in (few_far_apart, spread_out):
+        assert by_distance(values, np.sort(values[::29])) is None
+    assert by_distance(unseen_by_the_sample, np.arange(900)) is None
 
 
 @pytest.mark.parametrize("distinct", [65_537, 200_000])
