@@ -90,6 +90,17 @@ class FileSchema(Struct, frozen=True, eq=False, dict=True):
         return {self.leaves[column.name].start: column.name for column in maps}
 
     @cached_property
+    def string_key_leaves(self) -> frozenset[int]:
+        """Of those, the ones with byte strings that are never null, and that have values too."""
+        leaves = set()
+        for leaf, name in self.map_key_leaves.items():
+            key = self.columns[name].key
+            has_values = len(self.leaves[name]) > 1
+            if has_values and key.required and key.scalar.physical == wire.Physical.BYTE_ARRAY:
+                leaves.add(leaf)
+        return frozenset(leaves)
+
+    @cached_property
     def leaf_shapes(self) -> list[tuple[int | None, bool]]:
         """Each leaf's physical type, and whether a row may hold several of its values."""
         return list(_leaf_shapes(self.stored, repeats=False))

@@ -44,16 +44,19 @@ def decoding() -> Iterator[None]:
         raise damaged(error) from None
 
 
+def as_shown(leaf: wire.SchemaElement) -> wire.SchemaElement:
+    """A leaf's type as pyarrow is shown it."""
+    if leaf.type == Physical.INT96:
+        return wire.SchemaElement(type=int(Physical.FIXED_LEN_BYTE_ARRAY), type_length=12)
+    return wire.SchemaElement(type=leaf.type, type_length=leaf.type_length)
+
+
 def _physical(stored: Stored, name: str, *, is_wrapper: bool = False) -> list[wire.SchemaElement]:
     """The schema elements of a field as pyarrow is shown it: with no annotation but LIST."""
-    source = stored.element
-    head = wire.SchemaElement(repetition=source.repetition or wire.REQUIRED, name=name)
+    head = as_shown(stored.element) if stored.is_leaf else wire.SchemaElement()
+    head.repetition = stored.element.repetition or wire.REQUIRED
+    head.name = name
     if stored.is_leaf:
-        head.type = source.type
-        head.type_length = source.type_length
-        if source.type == Physical.INT96:
-            head.type = int(Physical.FIXED_LEN_BYTE_ARRAY)
-            head.type_length = 12
         return [head]
     head.num_children = len(stored.children)
     if is_wrapper or not stored.container:
@@ -138,6 +141,11 @@ class PageReader:
         """The same in all row groups, whose leaves must not be coded."""
         with decoding():
             return self._reader.read_all(leaves, use_threads=False)
+
+    def read_groups(self, groups: Sequence[int], leaves: Sequence[int]) -> pa.Table:
+        """The same in some of them."""
+        with decoding():
+            return self._reader.read_row_groups(groups, leaves, use_threads=False)
 
     def batches(
         self, group: int, leaves: Sequence[int], rows: int | Iterator[int]

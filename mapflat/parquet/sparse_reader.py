@@ -18,8 +18,8 @@ from mapflat.parquet import vector as vec
 from mapflat.parquet.arrays import Array
 from mapflat.parquet.compression import decompress_all
 from mapflat.parquet.conform import raw_leaf
-from mapflat.parquet.join import stack
-from mapflat.parquet.reader import PageReader, decoding
+from mapflat.parquet.reader import decoding
+from mapflat.parquet.required_column import RequiredColumn
 from mapflat.parquet.schema import Node
 from mapflat.parquet.types import Scalar
 from mapflat.parquet.vector import SparseCells, Vector
@@ -27,35 +27,16 @@ from mapflat.parquet.vector import SparseCells, Vector
 _Chunk = tuple[wire.ColumnMetaData, memoryview]
 
 
-class _Column:
-    """Uncompressed pages, gathered to be decoded as one required column."""
-
-    def __init__(self) -> None:
-        self.count = 0
-        self._blocks: list[bytes | memoryview] = []
-
-    def add(self, page: memoryview, count: int, encoding: int = wire.PLAIN) -> None:
-        if count:  # pyarrow would take an empty page for the end
-            self._blocks += pages.data_header(encoding, count, len(page), len(page)), page
-            self.count += count
-
-    def decode(self, scalar: Scalar, dictionary_page: bytes = b"") -> Vector:
-        if not self.count:
-            return vec.nulls(Node("", scalar=scalar), 0)
-        data = b"".join([dictionary_page, *self._blocks])
-        size = len(data)
-        chunk = wire.ChunkPlace(int(scalar.physical), wire.UNCOMPRESSED, self.count, size, size)
-        stacked = stack([(chunk, data)], Node("", scalar=scalar, required=True))
-        array = arr.unchunked(PageReader(*stacked).read_all([0]).column(0))
-        if len(array) != self.count:
-            raise damaged("a page has fewer values than its levels say")
-        return raw_leaf(array, scalar)
+def _decoded(column: RequiredColumn, scalar: Scalar) -> Vector:
+    if not column.count:
+        return vec.nulls(Node("", scalar=scalar), 0)
+    return raw_leaf(column.decode(scalar), scalar)
 
 
 def read_sparse(chunks: Sequence[_Chunk], scalar: Scalar, rows: int) -> SparseCells:
     """The values of optional flat chunks of one codec, of which all or none have a dictionary."""
-    plain_values = _Column()  # those of the dictionaries, if the chunks have them
-    codes = _Column()
+    plain_values = RequiredColumn()  # those of the dictionaries, if the chunks have them
+    codes = RequiredColumn()
     row_numbers: list[Array] = []
     counts: list[int] = []
     dictionary_sizes: list[int] = []
@@ -78,7 +59,7 @@ def read_sparse(chunks: Sequence[_Chunk], scalar: Scalar, rows: int) -> SparseCe
         if row != rows or not meta.statistics or meta.statistics.null_count != rows - count:
             raise damaged(f"column {meta.path[0]!r} has other rows or nulls than its footer says")
         counts.append(count)
-    leaf = plain_values.decode(scalar)
+    leaf = _decoded(plain_values, scalar)
     if chunks[0][0].dictionary_offset:
         leaf = leaf.with_data(leaf.data.take(_positions(codes, counts, dictionary_sizes)))
     return SparseCells(leaf, np.concatenate(row_numbers), counts)
@@ -112,15 +93,14 @@ def _split(page: memoryview, rows: int) -> tuple[Array, memoryview]:
     raise damaged("a page has levels that mapflat does not write")
 
 
-def _positions(codes: _Column, counts: list[int], dictionary_sizes: list[int]) -> Array:
+def _positions(codes: RequiredColumn, counts: list[int], dictionary_sizes: list[int]) -> Array:
     """Where each code's value is in the chunks' dictionaries, when those lie end to end."""
     if len(dictionary_sizes) != len(counts):
         raise damaged("a chunk lacks its dictionary, or has two")
     # In this dictionary each code stands for itself.
     entries = max(dictionary_sizes)
-    identity = np.arange(entries, dtype="<i4").tobytes()
-    page = pages.dictionary_header(entries, len(identity), len(identity)) + identity
-    decoded = codes.decode(types.INT32, page).data
+    codes.set_dictionary(np.arange(entries, dtype="<i4").tobytes(), entries)
+    decoded = _decoded(codes, types.INT32).data
     edges = arr.offsets_of(np.array(dictionary_sizes))
     positions = np.repeat(edges[:-1], counts) + decoded
     if (positions >= np.repeat(edges[1:], counts)).any():

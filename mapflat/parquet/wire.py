@@ -35,8 +35,8 @@ REQUIRED, OPTIONAL, REPEATED = 0, 1, 2
 PLAIN, PLAIN_DICTIONARY, RLE, RLE_DICTIONARY = 0, 2, 3, 8
 DELTA_BYTE_ARRAY = 7
 UNCOMPRESSED, SNAPPY, GZIP, LZO, ZSTD = 0, 1, 2, 3, 6
-DATA_PAGE, DICTIONARY_PAGE = 0, 2
-# What an outline has for a required number that its footer lacks.
+DATA_PAGE, DICTIONARY_PAGE, DATA_PAGE_V2 = 0, 2, 3
+# Stands for a required number that a footer or a page header lacks.
 ABSENT = -1
 
 # A second item in `Annotated` gives the width of an integer that is not an i32.
@@ -243,13 +243,17 @@ class FileOutline(FileHead):
 
 class DataPageHeader(Wire):
     num_values: Annotated[int, 1] = 0
-    encoding: Annotated[int, 2] = PLAIN
+    encoding: Annotated[int, 2] = ABSENT
     definition_encoding: Annotated[int, 3] = RLE
     repetition_encoding: Annotated[int, 4] = RLE
 
 
 class DataPageHeaderV2(Wire):
-    encoding: Annotated[int, 4] = PLAIN
+    num_values: Annotated[int, 1] = 0
+    encoding: Annotated[int, 4] = ABSENT
+    definition_size: Annotated[int, 5] = ABSENT
+    repetition_size: Annotated[int, 6] = ABSENT
+    is_compressed: Annotated[bool, 7] = True
 
 
 class DictionaryPageHeader(Wire):
@@ -264,6 +268,7 @@ class PageHeader(Wire):
     data: Annotated[DataPageHeader | None, 5] = None
     dictionary: Annotated[DictionaryPageHeader | None, 7] = None
     data_v2: Annotated[DataPageHeaderV2 | None, 8] = None
+    crc: Annotated[int | None, 4] = None
 
 
 W = TypeVar("W", bound=Wire)

@@ -13,8 +13,8 @@ from msgspec import Struct
 from mapflat.errors import damaged
 from mapflat.flatten.cast import cast
 from mapflat.parquet import arrays as arr
+from mapflat.parquet import nested_reader, wire
 from mapflat.parquet import vector as vec
-from mapflat.parquet import wire
 from mapflat.parquet.conform import conform
 from mapflat.parquet.footer import TAIL_SIZE, FileSchema, Footer, FooterReader, read_tail
 from mapflat.parquet.int96 import as_meant
@@ -104,6 +104,21 @@ class LargeRowGroup(OpenRowGroup, frozen=True, kw_only=True):
         chunk = self.chunks[leaves.start]
         with decoding_part(self.source.part):
             return SourceChunk.of(node, chunk, self.reader.stored_bytes(chunk), self.writer)
+
+    def read(self, leaves: range) -> pa.Array:
+        """The top-level column that has these leaves, without its other ones."""
+        return arr.unchunked(self.reader.read(self.source.number, leaves).column(0))
+
+    def read_without_nulls(self, node: Node) -> pa.Array | None:
+        """The part's column for `node`, if the fast path for columns without nulls applies."""
+        name = self.names[node.name]
+        leaves = self.schema.leaves[name]
+        chunks = self.chunks[leaves.start : leaves.stop]
+        if not nested_reader.is_worth_trying(chunks, self.source.rows):
+            return None
+        stored = next(field for field in self.schema.stored.children if field.element.name == name)
+        column = self.schema.columns[name]
+        return nested_reader.read_without_nulls(stored, column, chunks, self.reader.stored_bytes)
 
     def has_regular_keys(self, leaves: range) -> bool:
         is_map = leaves.start in self.schema.map_key_leaves

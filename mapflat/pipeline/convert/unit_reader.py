@@ -8,13 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+import pyarrow as pa
+
 from mapflat.errors import MapflatError
 from mapflat.flatten.partition_values import partition_column
-from mapflat.parquet import arrays as arr
 from mapflat.parquet import vector as vec
 from mapflat.parquet.footer import FooterReader
-from mapflat.parquet.join import join
-from mapflat.parquet.reader import PageReader
 from mapflat.parquet.reuse import SourceChunk
 from mapflat.parquet.schema import Node
 from mapflat.parquet.vector import Vector
@@ -26,6 +25,7 @@ from mapflat.pipeline.convert.open_row_groups import (
     TinyRowGroup,
     decoding_part,
 )
+from mapflat.pipeline.convert.regular_keys import KeySkipper
 from mapflat.pipeline.convert.units import Unit
 from mapflat.sources.folder.files import partition_values
 from mapflat.storage import Location
@@ -56,6 +56,7 @@ class UnitReader:
         self._memory = memory
         self._footers = footers or FooterReader()
         self._opener = RowGroupOpener(folder, unit.band, columns, root, self._footers)
+        self._key_skipper = KeySkipper()
         self._sources = self._open()
 
     def column(self, node: Node) -> Iterator[Vector]:
@@ -116,9 +117,8 @@ class UnitReader:
         leaves = self._opener.wanted_leaves(first.schema)
         wanted = set(leaves)
         names = [name for name, numbers in first.schema.leaves.items() if numbers[0] in wanted]
-        joined = join([group.excerpt for group in groups], first.schema, first.writer)
-        arrays = dict(zip(names, PageReader(*joined).read_all(leaves).columns, strict=True))
-        del joined  # and each array goes once it has become a vector
+        excerpts = [group.excerpt for group in groups]
+        arrays = self._key_skipper.read_tiny(excerpts, first.schema, first.writer, names)
 
         decoded = {}
         for node in self._columns:
@@ -147,9 +147,18 @@ class UnitReader:
             if any(is_prefix_coded(group.chunks[leaf]) for leaf in leaves):
                 array = group.stream(leaves, self._memory).take(rows, limit)
             else:
-                array = arr.unchunked(group.reader.read(group.source.number, leaves).column(0))
+                array = self._whole_column(group, node, leaves)
                 limit.count(array, has_regular_keys=group.has_regular_keys(leaves))
             return group.conform(array, node, rows)
+
+    def _whole_column(self, group: LargeRowGroup, node: Node, leaves: range) -> pa.Array:
+        """Decode it the quickest way that applies."""
+        array = group.read_without_nulls(node)
+        if array is not None:
+            return array
+        if len(self._sources) > 1:
+            return self._key_skipper.read_large(group, leaves)
+        return group.read(leaves)
 
     def _streamed_column(self, node: Node) -> Iterator[Vector]:
         (group,) = self._sources
