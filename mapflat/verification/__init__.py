@@ -7,7 +7,7 @@ From the top down:
 - `parts` compares parts with their flat rows, in the tasks that `task_planning` makes.
 - `compare` runs one task. `source_rows` or `table_rows` reads the source and `flat_reader` the
   output, all through DuckDB in `engine`.
-- `sparse_chunks` and `large_rows` serve where DuckDB's own reading takes too much time or memory.
-  They take chunks apart with `pages`, and have DuckDB decode the parts through `page_values`.
+- `sparse_chunks`, `large_rows` and `tiny_parts` serve where DuckDB's own reading takes too much
+  time or memory. They rearrange pages in memory, and DuckDB decodes those.
 - `cells` leads each source value to its flat cell, and `flat_cells` compares the two.
 """

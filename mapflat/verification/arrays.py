@@ -19,7 +19,7 @@ _NUMBERS_WORTH_A_SORT = 64
 
 
 # `pa.array`, `pa.scalar` and `to_numpy` make pyarrow import pandas where it is installed, which
-# takes longer than verifying a small dataset. These three go by the buffers instead.
+# takes longer than verifying a small dataset. These go by the buffers instead.
 
 
 def array_of(numbers: Numbers, valid: Mask | None = None) -> pa.Array:
@@ -31,12 +31,12 @@ def array_of(numbers: Numbers, valid: Mask | None = None) -> pa.Array:
 
 
 def numbers_of(array: pa.Array, null: int = 0) -> Numbers:
-    """Signed integers, with `null` in the place of each null."""
-    assert pa.types.is_signed_integer(array.type)
+    """Signed integers or floats, with `null` in the place of each null."""
+    is_float = pa.types.is_floating(array.type)
+    assert is_float or pa.types.is_signed_integer(array.type)
     width = array.type.byte_width
-    numbers = np.frombuffer(
-        array.buffers()[1] or b"", f"i{width}", len(array), width * array.offset
-    )
+    kind = f"f{width}" if is_float else f"i{width}"
+    numbers = np.frombuffer(array.buffers()[1] or b"", kind, len(array), width * array.offset)
     return np.where(present(array), numbers, null) if array.null_count else numbers
 
 
@@ -46,6 +46,12 @@ def mask_of(booleans: pa.Array) -> Mask:
         return np.zeros(len(booleans), np.bool_)
     mask = _unpacked(booleans, buffer=1)
     return mask & present(booleans) if booleans.null_count else mask
+
+
+def text_scalar(text: str) -> pa.Scalar:
+    content = text.encode()
+    buffers = [None, pa.py_buffer(np.array([0, len(content)], np.int64)), pa.py_buffer(content)]
+    return pa.Array.from_buffers(pa.large_string(), 1, buffers)[0]
 
 
 def _packed(mask: Mask) -> Numbers:

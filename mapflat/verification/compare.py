@@ -13,7 +13,15 @@ from msgspec.structs import replace
 
 from mapflat.errors import RefusedError
 from mapflat.execution.capacity import memory_slot
-from mapflat.verification.arrays import Columns, Numbers, indexes_of, items_of, owners_of, present
+from mapflat.verification.arrays import (
+    Columns,
+    Numbers,
+    array_of,
+    indexes_of,
+    items_of,
+    owners_of,
+    present,
+)
 from mapflat.verification.engine import DuckDbEngine, open_engine
 from mapflat.verification.flat_rows import FlatRows
 from mapflat.verification.schemas import beyond_duckdb
@@ -39,11 +47,21 @@ class TaskFindings(Struct, frozen=True):
 
 def run_task(task: ComparisonTask) -> TaskFindings:
     with memory_slot(task.capacity.unit_memory):
-        findings = _findings(task)
+        if task.joins_tiny_parts and _passes_at_once(task):
+            return TaskFindings()
+        findings = _findings(replace(task, joins_tiny_parts=False))
     if not findings.difference:
         return findings
     difference = structs.replace(findings.difference, row=task.first_row + findings.difference.row)
     return TaskFindings(difference, findings.substitutes)
+
+
+def _passes_at_once(task: ComparisonTask) -> bool:
+    """Whether all cells are equal. If not, what is wrong is told from the parts as they are."""
+    try:
+        return _compare_cells(task) is None
+    except (UnreadableError, LargeRowsError, MismatchError):
+        return False
 
 
 def _findings(task: ComparisonTask) -> TaskFindings:
@@ -92,8 +110,7 @@ def _compare_cells(task: ComparisonTask) -> Difference | None:
         reason = beyond_duckdb(node)
         if reason:
             raise UnreadableError(reason)
-    capacity = task.capacity
-    memory_limit = max(capacity.unit_memory * 3 // 4, capacity.tuning.least_duckdb_memory)
+    memory_limit = max(task.duckdb_memory, task.capacity.tuning.least_duckdb_memory)
     with open_engine(None if task.has_large_rows else memory_limit) as engine:
         return _RowComparison(engine, task).first_difference()
 
@@ -162,13 +179,13 @@ class _RowComparison:
         lengths, items = items_of(lists)
         parent_rows = np.repeat(rows, lengths)
 
-        arrays = [pa.array(self._main.selected.row_numbers(parent_rows))]
+        arrays = [array_of(self._main.selected.row_numbers(parent_rows))]
         if self._task.fields[name].kind == "map":
             arrays += items.flatten()
         else:
-            arrays += [pa.array(indexes_of(lengths), pa.int32()), items]
+            arrays += [array_of(indexes_of(lengths).astype(np.int32)), items]
         for node in self._task.carried_by(name):
-            arrays.append(columns[node.name].take(owners_of(lengths)))
+            arrays.append(columns[node.name].take(array_of(owners_of(lengths))))
         names = [field.name for field in child.selected.table.root.children]
 
         count = min(len(items), child.remaining)
@@ -196,4 +213,4 @@ def _item_counts(lists: pa.Array) -> pa.Array:
     if lists.null_count == len(lists):
         return pa.nulls(len(lists))
     lengths, _ = items_of(lists)
-    return pa.array(lengths.astype(np.int32), mask=~present(lists))
+    return array_of(lengths.astype(np.int32), valid=present(lists))

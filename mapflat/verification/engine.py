@@ -31,8 +31,8 @@ ROW_POSITION = "file_row_number"
 
 # DuckDB keeps something of every file in a query until the query ends.
 _FILES_PER_QUERY = 64
-# Of the memory limit. DuckDB does not count its batches, and comparing one takes several copies.
-_LARGEST_BATCH = 0.5
+# DuckDB does not count its batches against its limit, and comparing one copies it.
+_COPIES_OF_A_BATCH = 2
 _GLOB_CHARACTERS = frozenset("*?[\\")
 # Other optimizers cost time for each column, and may answer from statistics in place of the data.
 _OPTIMIZERS = ("unused_columns", "filter_pushdown")
@@ -103,6 +103,11 @@ class DuckDbEngine:
         self._connection = _lasting_connection(os.getpid(), threading.get_ident(), memory_limit)
         self._numbered_files: NumberedFiles | None = None
 
+    def require_memory(self, size: int) -> None:
+        """Raise LargeRowsError if so many bytes of what it has decoded are over its limit."""
+        if self._memory_limit and size > self._memory_limit:
+            raise LargeRowsError
+
     def read(
         self,
         files: Sequence[SizedFile],
@@ -128,6 +133,14 @@ class DuckDbEngine:
             yield from self._batches(f"from {_scan([name])}", batch_rows)
         finally:
             files.forget(name)
+
+    def count_rows(self, files: Sequence[SizedFile]) -> int:
+        rows = 0
+        for start in range(0, len(files), _FILES_PER_QUERY):
+            names = [self._name(file) for file in files[start : start + _FILES_PER_QUERY]]
+            with self._cursor() as cursor:
+                rows += cursor.execute(f"select count(*) from {_scan(names)}").fetchall()[0][0]
+        return rows
 
     def types(self, file: SizedFile, columns: Sequence[int]) -> list[pa.DataType]:
         """The types that `read` gives for some of a file's columns."""
@@ -176,15 +189,9 @@ class DuckDbEngine:
     def _batches(self, query: str, batch_rows: int) -> Iterator[list[pa.Array]]:
         with self._cursor() as cursor:
             for batch in cursor.sql(query).to_arrow_reader(batch_rows):
-                if self._is_too_large(batch):
-                    raise LargeRowsError
+                self.require_memory(_COPIES_OF_A_BATCH * batch.get_total_buffer_size())
                 if len(batch):
                     yield batch.columns
-
-    def _is_too_large(self, batch: pa.RecordBatch) -> bool:
-        if not self._memory_limit:
-            return False
-        return bool(batch.get_total_buffer_size() > self._memory_limit * _LARGEST_BATCH)
 
     @contextmanager
     def _cursor(self) -> Iterator[duckdb.DuckDBPyConnection]:

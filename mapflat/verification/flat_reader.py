@@ -1,6 +1,6 @@
 """Reading the selected rows of one published folder through DuckDB, as batches of columns.
 
-A wide table in which few cells have a value is read as sparse, so that a null costs no cell.
+A table in which few cells have a value is read as sparse, so that a null costs no cell.
 """
 
 from __future__ import annotations

@@ -27,8 +27,16 @@ _COPIES_OF_A_VALUE = 8
 # Larger batches spare no calls that count, and fall out of the processor's cache.
 _MOST_BATCH_VALUES = 1 << 18
 _MOST_BATCH_ROWS = 8 * VECTOR_ROWS
-# Where rows are large, a batch has at least so many, or one for every so many columns.
-_LEAST_BATCH_ROWS = 4
+_MOST_VALUES_IN_A_SHORT_ROW = 512
+# In a sparse batch, the calls for a column cost as much as so many values.
+_VALUES_WORTH_A_COLUMN = 64
+# Reading as sparse costs more for each value, for each chunk, and to set up.
+_SPARSE_FROM_CELLS_PER_VALUE = 8
+_SPARSE_FROM_ROWS_PER_GROUP = 16_384
+_SPARSE_FROM_CELLS = 20_000_000
+# How many rows are read at once where some are large. Each column makes a read cost more.
+_LEAST_LARGE_ROWS = 4
+_COLUMNS_PER_LARGE_ROW = 4
 _MOST_LARGE_ROWS = 256
 
 
@@ -60,9 +68,11 @@ class FlatRows:
         tuning = capacity.tuning
         # Each with the names of its columns.
         self._streams: list[tuple[list[str], RowStream]] = []
-        if _is_sparse(selected, values_per_row, tuning):
-            self.batch_rows = _rows_that_fit(selected, values_per_row, memory)
-            row_size = (values_per_row + 1) * tuning.memory_per_sparse_value + _row_size(selected)
+        is_sparse = _is_wide_and_sparse(selected, values_per_row, tuning)
+        if is_sparse or (_is_long_and_sparse(selected, values_per_row) and not has_large_rows):
+            self.batch_rows = _sparse_batch_rows(selected, values_per_row, memory)
+            row_size = (values_per_row + 1) * tuning.memory_per_sparse_value
+            row_size += 2 * _row_size(selected)  # as stored, and as decoded
             for folder in selected.folders:
                 self._add_sparse_streams(folder, window=memory // row_size + 1)
             return
@@ -155,7 +165,7 @@ def _dense_batch_rows(selected: SelectedRows, values_per_row: int, memory: int) 
     cells_per_row = max(len(selected.table.columns), values_per_row)
     limits = [
         _rows_that_fit(selected, cells_per_row, memory),
-        max(_MOST_BATCH_VALUES // (values_per_row + 1), VECTOR_ROWS),
+        max(_MOST_BATCH_VALUES // (values_per_row + 1), _rows_worth_a_batch(values_per_row)),
         _MOST_BATCH_ROWS,
     ]
     # The migration ends a row group early where values prove larger than their footers say.
@@ -167,16 +177,37 @@ def _dense_batch_rows(selected: SelectedRows, values_per_row: int, memory: int) 
     return rows if rows < VECTOR_ROWS else rows - rows % VECTOR_ROWS
 
 
+def _rows_worth_a_batch(values_per_row: int) -> int:
+    """Each batch costs some calls for each column. Long rows settle for less, to spare memory."""
+    return VECTOR_ROWS if values_per_row <= _MOST_VALUES_IN_A_SHORT_ROW else VECTOR_ROWS // 4
+
+
 def _large_rows_at_once(selected: SelectedRows) -> int:
     """How many rows to read at once where some are large, which gives them small row groups."""
     row_groups = np.diff(selected.numbering.starts)
     # The last one is small whenever few rows were left for it.
     smallest = int(row_groups[:-1].min(initial=selected.rows))
-    least = max(_LEAST_BATCH_ROWS, len(selected.table.columns) // _LEAST_BATCH_ROWS)
+    least = max(_LEAST_LARGE_ROWS, len(selected.table.columns) // _COLUMNS_PER_LARGE_ROW)
     return max(min(smallest // 2, _MOST_LARGE_ROWS), least)
 
 
-def _is_sparse(selected: SelectedRows, values_per_row: int, tuning: Tuning) -> bool:
+def _sparse_batch_rows(selected: SelectedRows, values_per_row: int, memory: int) -> int:
+    values = max(_MOST_BATCH_VALUES, _VALUES_WORTH_A_COLUMN * len(selected.table.columns))
+    return min(_rows_that_fit(selected, values_per_row, memory), values // (values_per_row + 1) + 1)
+
+
+def _is_long_and_sparse(selected: SelectedRows, values_per_row: int) -> bool:
+    """Whether making cells of the nulls would take longer than going through the pages here."""
+    width = len(selected.table.columns)
+    return (
+        width >= _SPARSE_FROM_CELLS_PER_VALUE * values_per_row
+        and width * selected.rows >= _SPARSE_FROM_CELLS
+        and selected.rows >= _SPARSE_FROM_ROWS_PER_GROUP * len(selected.numbering)
+    )
+
+
+def _is_wide_and_sparse(selected: SelectedRows, values_per_row: int, tuning: Tuning) -> bool:
+    """Whether the nulls of the rows that DuckDB decodes at once would take much memory too."""
     width = len(selected.table.columns)
     return (
         width >= tuning.sparse_from_columns

@@ -17,13 +17,16 @@ from mapflat.parquet.types import TEXT_KINDS, Scalar
 from mapflat.verification import documents, plain
 from mapflat.verification.arrays import (
     Mask,
+    array_of,
     bytes_of,
     floats_by_python,
     items_of,
     lists_of,
     mask_of,
+    numbers_of,
     present,
     small_runs,
+    text_scalar,
 )
 
 # As Python objects, values take ten times their memory or more.
@@ -40,8 +43,8 @@ def first_wrong_json(texts: pa.Array, values: pa.Array, node: Node) -> int | Non
             continue
         for index, text, value in zip(
             doubtful.tolist(),
-            some_texts.take(doubtful).to_pylist(),
-            plain.from_array(some_values.take(doubtful), node),
+            some_texts.take(array_of(doubtful)).to_pylist(),
+            plain.from_array(some_values.take(array_of(doubtful)), node),
             strict=True,
         ):
             if not holds(text, value, node):
@@ -74,7 +77,7 @@ def are_written_plainly(texts: pa.Array, values: pa.Array, node: Node) -> Mask:
 
 def _written(values: pa.Array, node: Node) -> pa.Array:
     if values.null_count == len(values):
-        return pa.repeat(_text("null"), len(values))
+        return pa.repeat(text_scalar("null"), len(values))
     if node.kind == "union" or node.key_field:
         return _unwritable(values)
     if node.kind == "leaf":
@@ -84,7 +87,7 @@ def _written(values: pa.Array, node: Node) -> pa.Array:
     else:
         texts = _written_lists_or_maps(values, node)
     if values.null_count:
-        return pc.if_else(values.is_valid(), texts, _text("null"))
+        return pc.if_else(values.is_valid(), texts, text_scalar("null"))
     return texts
 
 
@@ -97,12 +100,12 @@ def _written_leaves(values: pa.Array, scalar: Scalar) -> pa.Array:
         return _unwritable(values)
     if scalar.bits == 64:
         values = values.cast(pa.float64())
-    digits = pc.if_else(pc.is_finite(values), values, None).cast(pa.large_string())
+    digits = _where(pc.is_finite(values), values).cast(pa.large_string())
     # The conversion has its digits from Arrow too, so they count only if Python reads them rightly.
-    numbers = values.to_numpy(zero_copy_only=False)
-    digits = pc.if_else(floats_by_python(digits).astype(numbers.dtype) == numbers, digits, None)
+    numbers = numbers_of(values)
+    digits = _where(array_of(floats_by_python(digits).astype(numbers.dtype) == numbers), digits)
     is_whole = pc.ascii_is_decimal(pc.ascii_ltrim(digits, "-"))
-    return _joined(digits, pc.if_else(is_whole, _text(".0"), _text("")))
+    return _joined(digits, pc.if_else(is_whole, text_scalar(".0"), text_scalar("")))
 
 
 def _written_structs(structs: pa.Array, node: Node) -> pa.Array:
@@ -117,7 +120,7 @@ def _written_lists_or_maps(lists: pa.Array, node: Node) -> pa.Array:
     lengths, items = items_of(lists)
     if node.kind == "list":
         written = _written(items, node.item)
-        return _joined("[", pc.binary_join(lists_of(lengths, written), _text(",")), "]")
+        return _joined("[", pc.binary_join(lists_of(lengths, written), text_scalar(",")), "]")
 
     if node.key.kind != "leaf" or node.key.scalar.kind not in (*TEXT_KINDS, "int", "uint"):
         return _unwritable(lists)
@@ -125,7 +128,7 @@ def _written_lists_or_maps(lists: pa.Array, node: Node) -> pa.Array:
     members = _joined(
         '"', _escaped(keys.cast(pa.large_string())), '":', _written(values, node.item)
     )
-    return _joined("{", pc.binary_join(lists_of(lengths, members), _text(",")), "}")
+    return _joined("{", pc.binary_join(lists_of(lengths, members), text_scalar(",")), "}")
 
 
 def _escaped(texts: pa.Array) -> pa.Array:
@@ -134,17 +137,18 @@ def _escaped(texts: pa.Array) -> pa.Array:
         if (content == ord(plain_text)).any():
             texts = pc.replace_substring(texts, plain_text, escape)
     if (content < ord(" ")).any():
-        texts = pc.if_else(pc.match_substring_regex(texts, r"[\x00-\x1f]"), None, texts)
+        texts = _where(pc.invert(pc.match_substring_regex(texts, r"[\x00-\x1f]")), texts)
     return texts
 
 
 def _joined(*pieces: str | pa.Array) -> pa.Array:
-    arguments = [_text(piece) if isinstance(piece, str) else piece for piece in pieces]
-    return pc.binary_join_element_wise(*arguments, _text(""))
+    arguments = [text_scalar(piece) if isinstance(piece, str) else piece for piece in pieces]
+    return pc.binary_join_element_wise(*arguments, text_scalar(""))
 
 
-def _text(text: str) -> pa.Scalar:
-    return pa.scalar(text, pa.large_string())
+def _where(is_kept: pa.Array, values: pa.Array) -> pa.Array:
+    """The values, with a null in the place of each that is not kept."""
+    return pc.if_else(is_kept, values, pa.nulls(1, values.type)[0])
 
 
 def _unwritable(values: pa.Array) -> pa.Array:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import struct
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -14,7 +15,7 @@ from mapflat.parquet.julian import Calendar
 from mapflat.parquet.schema import Node
 from mapflat.parquet.types import TEXT_KINDS, TICKS_PER_SECOND, Scalar
 from mapflat.parquet.wire import Physical
-from mapflat.verification.arrays import integers
+from mapflat.verification.arrays import array_of, integers, numbers_of
 from mapflat.verification.verdict import UnreadableError
 
 # From these on, the Julian calendar of older Java writers agrees with the Gregorian one.
@@ -88,12 +89,16 @@ def _instants(dates: pa.Array, times: pa.Array) -> pa.Array:
     """INT96 values as timestamps: in microseconds, which reach further, unless one is finer."""
     unit = "ns"
     since_midnight = integers(times)
-    if not (since_midnight.fill_null(0).to_numpy() % 1000).any():
+    if not (numbers_of(since_midnight) % 1000).any():
         unit = "us"
-        since_midnight = pc.divide(since_midnight, 1000)
+        since_midnight = pc.divide(since_midnight, _int64(1000))
     try:
         days = integers(dates).cast(pa.int64())
-        midnights = pc.multiply_checked(days, _SECONDS_PER_DAY * TICKS_PER_SECOND[unit])
+        midnights = pc.multiply_checked(days, _int64(_SECONDS_PER_DAY * TICKS_PER_SECOND[unit]))
         return pc.add_checked(midnights, since_midnight).view(pa.timestamp(unit))
     except pa.ArrowInvalid:
         raise UnreadableError("it has an INT96 value at the end of the range") from None
+
+
+def _int64(number: int) -> pa.Scalar:
+    return array_of(np.array([number], np.int64))[0]

@@ -23,7 +23,8 @@ INT32 = wire.SchemaElement(type=Physical.INT32.value)
 BINARY = wire.SchemaElement(type=Physical.BYTE_ARRAY.value)
 CODE_ENCODINGS = (wire.PLAIN_DICTIONARY, wire.RLE_DICTIONARY)
 
-_VALUES_AT_ONCE = 1 << 17
+_NUMBERS_AT_ONCE = 1 << 17
+_STRINGS_AT_ONCE = 1 << 14
 
 
 class ValuePages(Struct, frozen=True, gc=False):
@@ -45,7 +46,8 @@ def decode_values(
     missing = sum(chunk.count for chunk in chunks)
     if not missing:
         return
-    for (values,) in engine.read_content(_file_of(element, chunks), _VALUES_AT_ONCE):
+    batch_rows = _STRINGS_AT_ONCE if element.type == Physical.BYTE_ARRAY else _NUMBERS_AT_ONCE
+    for (values,) in engine.read_content(_file_of(element, chunks), batch_rows):
         missing -= len(values)
         yield values
     if missing:
@@ -55,7 +57,13 @@ def decode_values(
 def decode_whole(
     engine: DuckDbEngine, element: wire.SchemaElement, chunks: Sequence[ValuePages]
 ) -> pa.Array:
-    batches = list(decode_values(engine, element, chunks))
+    """The same as one array."""
+    batches = []
+    size = 0
+    for values in decode_values(engine, element, chunks):
+        batches.append(values)
+        size += values.nbytes
+        engine.require_memory(2 * size)  # in batches, and joined
     return pa.concat_arrays(batches) if batches else pa.nulls(0)
 
 

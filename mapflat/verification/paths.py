@@ -13,7 +13,7 @@ from mapflat.flatten.columns import Branch, FlatColumn
 from mapflat.flatten.survey import Role
 from mapflat.parquet.schema import Node
 from mapflat.verification import plain
-from mapflat.verification.arrays import Mask, Numbers, indexes_of, integers, only
+from mapflat.verification.arrays import Mask, Numbers, indexes_of, integers, numbers_of, only
 from mapflat.verification.verdict import MismatchError
 
 # The path number of a value for which the column map has no path.
@@ -136,7 +136,7 @@ def _distinct_keys(keys: pa.Array, node: Node, first_length: int) -> tuple[list[
         exact = exact[:first_length]
     coded = exact.dictionary_encode(null_encoding="encode")
     distinct = coded.dictionary.view(keys.type) if are_floats else coded.dictionary
-    numbers = coded.indices.to_numpy()
+    numbers = numbers_of(coded.indices)
     if len(numbers) < len(keys):
         numbers = np.tile(numbers.astype(np.int64), len(keys) // len(numbers) + 1)[: len(keys)]
     return plain.from_array(distinct, node), numbers

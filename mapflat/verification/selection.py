@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from mapflat.flatten.columns import FlatColumn, FlatTable
 from mapflat.ledger.manifest import MAIN_TABLE, RowNumbers
-from mapflat.verification.arrays import Numbers
+from mapflat.verification.arrays import Numbers, numbers_of
 from mapflat.verification.engine import ROW_POSITION, SizedFile, open_engine
 from mapflat.verification.published import Positions, PublishedFiles, PublishedSet, StoredSizes
 
@@ -208,7 +208,7 @@ def _gaps_in_child_table(
     position = file_set.positions[suffix][count_column]
     with open_engine() as engine:
         batches = engine.read(file_set.files[suffix], [position], _COUNTS_PER_BATCH)
-        counts = [column.fill_null(0).to_numpy() for (column,) in batches]
+        counts = [numbers_of(column) for (column,) in batches]
     items_before = np.cumsum(np.concatenate([[0], *counts]))
     return [(start, end) for start, end in items_before.take(gaps, mode="clip").tolist()]
 

@@ -23,6 +23,7 @@ from mapflat.verification.arrays import (
     fields_of,
     items_of,
     lists_of,
+    numbers_of,
     only,
     owners_of,
     present,
@@ -159,7 +160,7 @@ class Shaper(Struct, frozen=True):
         keys = fields_of(entries, key_position + 1)[key_position].cast(pa.large_string())
         coded = keys.dictionary_encode(null_encoding="encode")
         is_wanted = np.array([_is_wanted(text, rule) for text in coded.dictionary.to_pylist()])
-        return some_items(lists, is_wanted[coded.indices.to_numpy()])
+        return some_items(lists, is_wanted[numbers_of(coded.indices)])
 
 
 def _is_wanted(key: str | None, rule: ColumnRule) -> bool:

@@ -18,7 +18,8 @@ from mapflat.verification.large_rows import leaves_in, read_large_rows
 from mapflat.verification.schemas import sources_of
 from mapflat.verification.shaping import Shaper
 from mapflat.verification.task import ComparisonTask
-from mapflat.verification.verdict import MismatchError
+from mapflat.verification.tiny_parts import read_joined
+from mapflat.verification.verdict import DamagedError, MismatchError
 
 # Each leaf that is read by pages has queries of its own under way, which take memory too.
 _MOST_LEAVES_BY_PAGES = 64
@@ -60,15 +61,20 @@ def stored_batches(
     """Batches of source files that have one schema and `rows` rows, each after its positions."""
     leaf_count = sum(map(leaves_in, task.fields_to_read.values()))
     reads_by_pages = bool(columns) and task.has_large_rows and leaf_count <= _MOST_LEAVES_BY_PAGES
+    joins_parts = bool(columns) and task.joins_tiny_parts and len(files) > 1
     if reads_by_pages:
         batch_size = task.capacity.unit_memory // _LARGE_BATCHES_PER_UNIT
         stream = RowStream(read_large_rows(engine, files, columns, batch_size))
+    elif joins_parts:
+        if task.counts_source_rows and engine.count_rows(files) != rows:
+            raise DamagedError("DuckDB finds other rows than the footers declare")
+        stream = RowStream(read_joined(engine, files, columns, batch_rows))
     else:
         stream = RowStream(engine.read(files if columns else [], columns, batch_rows))
     start = 0
     while start < rows:
         count = min(batch_rows, rows - start)
-        if reads_by_pages:
+        if reads_by_pages or joins_parts:  # whose batches are as large as they should be
             count = min(count, stream.rows_at_hand())
         yield range(start, start + count), list(stream.take(count)) if columns else []
         start += count

@@ -12,6 +12,8 @@ from msgspec import Struct
 from mapflat.verification.arrays import Numbers, array_of, numbers_of, present
 
 NO_ROWS: Numbers = np.zeros(0, np.int64)
+# Searching for a row costs as much as a table with so many rows does.
+_ROWS_WORTH_A_SEARCH = 32
 
 
 class SparseColumn(Struct, frozen=True):
@@ -42,6 +44,11 @@ class SparseColumn(Struct, frozen=True):
         if not len(self.rows):
             return pa.nulls(len(rows))
         wanted = numbers_of(rows, null=-1)
+        if self.length <= _ROWS_WORTH_A_SEARCH * len(wanted):
+            indexes = np.full(self.length + 1, -1, np.int32)  # the last one is for a null row
+            indexes[self.rows] = np.arange(len(self.rows), dtype=np.int32)
+            chosen = indexes[wanted]
+            return self.values.take(array_of(chosen, valid=chosen >= 0))
         nearest = self.rows.searchsorted(wanted).clip(max=len(self.rows) - 1)
         return self.values.take(array_of(nearest, valid=self.rows[nearest] == wanted))
 

@@ -62,6 +62,16 @@ class SparseFile:
     def read(self, group: int, window: range) -> list[SparseColumn]:
         """The cells in some rows of a row group."""
         cells: dict[int, SparseColumn] = {}
+        size = 0
+        for chunks in self._chunks_by_type(group):
+            for column, decoded in self._decoded(chunks, window):
+                cells[column] = decoded
+                size += decoded.values.nbytes
+            self._engine.require_memory(size)  # a dictionary hides how long its strings are
+        return [cells[column] for column in range(len(self._elements))]
+
+    def _chunks_by_type(self, group: int) -> Iterator[list[_FilledChunk]]:
+        """The row group's chunks, in lists that one query can decode."""
         gathered: dict[bytes, list[_FilledChunk]] = defaultdict(list)
         counts: dict[bytes, int] = defaultdict(int)
         for chunk in self._filled_chunks(group):
@@ -69,11 +79,9 @@ class SparseFile:
             gathered[kind].append(chunk)
             counts[kind] += len(chunk.rows)
             if counts[kind] >= _VALUES_PER_QUERY or len(gathered[kind]) >= _CHUNKS_PER_QUERY:
-                cells.update(self._decoded(gathered.pop(kind), window))
-                counts[kind] = 0
-        for chunks in gathered.values():
-            cells.update(self._decoded(chunks, window))
-        return [cells[column] for column in range(len(self._elements))]
+                del counts[kind]
+                yield gathered.pop(kind)
+        yield from gathered.values()
 
     def _filled_chunks(self, group: int) -> Iterator[_FilledChunk]:
         """The row group's chunks in the order of their bytes, which few requests then fetch."""
@@ -165,6 +173,6 @@ def _set_bits(packed: memoryview, count: int) -> Numbers:
     """Which of the first `count` bits are set. Only the bytes that are not zero are unpacked."""
     octets = np.frombuffer(packed, np.uint8)
     (used,) = (octets != 0).nonzero()
-    (bits,) = np.unpackbits(octets[used], bitorder="little").nonzero()
+    (bits,) = np.unpackbits(octets[used], bitorder="little").view(np.bool_).nonzero()
     positions = used[bits >> 3] * 8 + (bits & 7)
     return positions[: positions.searchsorted(count)]

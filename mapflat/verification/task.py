@@ -30,12 +30,20 @@ class ComparisonTask(Struct, frozen=True, kw_only=True, dict=True):
     fields: dict[str, Node]  # the columns to compare, as the column map has them
     checks_row_numbers: bool  # those of the main table
     first_row: int = 0  # of the task's parts, among all that are compared
+    joins_tiny_parts: bool = False
+    # Where parts are joined, one of their tasks has DuckDB read the footers and count the rows.
+    counts_source_rows: bool = True
     # Set once DuckDB has run out of memory on the task's one column.
     has_large_rows: bool = False
 
     @property
     def main(self) -> SelectedRows:
         return self.tables[MAIN_TABLE]
+
+    @property
+    def duckdb_memory(self) -> int:
+        """What is planned for DuckDB. The rest of a unit's memory is for comparing a batch."""
+        return self.capacity.unit_memory * 3 // 4
 
     @cached_property
     def partitions(self) -> RowRuns:

@@ -19,6 +19,7 @@ from mapflat.ledger.manifest import MAIN_TABLE
 from mapflat.verification.engine import VECTOR_ROWS
 from mapflat.verification.selection import SelectedRows
 from mapflat.verification.task import ComparisonTask
+from mapflat.verification.tiny_parts import JOINED_ROWS
 from mapflat.verification.verdict import MismatchError
 
 # Gives the flat rows of the parts at some positions.
@@ -34,34 +35,52 @@ _COPIES_OF_A_ROW_GROUP = 3
 _FASTEST_TASK_MEMORY = 48 << 20
 # But each task parses all footers again. With so many values for each chunk, that hardly counts.
 _VALUES_PER_PARSED_CHUNK = 1_000
+# With fewer chunks in all, joining tiny parts spares less than setting it up costs.
+_LEAST_JOINED_CHUNKS = 4_096
+_LARGEST_TINY_PART = 2 << 20
 
 
 def plan_tasks(
     whole: ComparisonTask, workers: int, select: RowSelector | None
 ) -> list[ComparisonTask]:
     """The tasks, largest first. Without `select`, each has all the parts."""
+    whole = replace(whole, joins_tiny_parts=_has_tiny_parts(whole))
     widths = Counter(str(column.path[0]) for column in whole.main.table.columns if column.path)
     rows = whole.source.rows
     work = {name: 2 * whole.value_count(name) + widths[name] * (rows + 1) for name in whole.fields}
     fair_work = max(sum(work.values()), 1) / workers
 
-    count = math.ceil(_group_count(whole) / workers) * workers
+    count = _group_count(whole)
+    # Each group reads all footers, so for tiny parts the workers are kept busy by runs of parts.
+    if not (whole.joins_tiny_parts and select):
+        count = math.ceil(count / workers) * workers
     tasks = []
     for number, names in enumerate(_balanced_groups(work, count)):
-        checks_row_numbers = number == 0
         runs = round(sum(work[name] for name in names) / fair_work)
         # A child table's rows could be divided only by reading its parent's counts first.
         if select and runs > 1 and not any(map(whole.is_exploded, names)):
             wholes = [_of_parts(whole, parts, select) for parts in _even_runs(whole, runs)]
         else:
             wholes = [whole]
-        tasks += [_of_columns(task, names, checks_row_numbers) for task in wholes]
+        tasks += [_of_columns(task, names, is_first=number == 0) for task in wholes]
     return tasks
+
+
+def _has_tiny_parts(whole: ComparisonTask) -> bool:
+    """Whether the source is a folder of small files, and mostly costs by its many chunks."""
+    parts = whole.source.parts
+    groups = [group for part in parts for group in part.row_groups]
+    return (
+        not whole.source.table
+        and sum(group.chunks for group in groups) >= _LEAST_JOINED_CHUNKS
+        and 2 * whole.source.rows <= JOINED_ROWS * len(groups)
+        and all(part.size <= _LARGEST_TINY_PART for part in parts)
+    )
 
 
 def _group_count(whole: ComparisonTask) -> int:
     memory = _memory_in_duckdb(whole)
-    needed = math.ceil(memory / whole.capacity.unit_memory)
+    needed = math.ceil(memory / max(whole.duckdb_memory, 1))
     fastest = math.ceil(memory / _FASTEST_TASK_MEMORY)
     chunks = whole.main.sizes.chunks
     chunks += sum(group.chunks for part in whole.source.parts for group in part.row_groups)
@@ -76,6 +95,8 @@ def _memory_in_duckdb(whole: ComparisonTask) -> int:
     groups = [group for part in source.parts for group in part.row_groups]
     values_per_row = sum(map(whole.value_count, whole.fields)) // max(source.rows, 1)
     source_rows_at_once = min(max((group.rows for group in groups), default=0), VECTOR_ROWS)
+    if whole.joins_tiny_parts:
+        source_rows_at_once = min(source_rows_at_once + JOINED_ROWS, VECTOR_ROWS)
     flat_rows_at_once = min(whole.main.rows, VECTOR_ROWS)
     pages = max((group.size for group in groups), default=0) + whole.main.sizes.largest_row_group
     width = len(whole.main.table.columns)
@@ -126,8 +147,8 @@ def _of_parts(whole: ComparisonTask, parts: slice, select: RowSelector) -> Compa
     return replace(whole, source=source, tables=tables, first_row=int(starts[parts.start]))
 
 
-def _of_columns(task: ComparisonTask, names: set[str], checks_row_numbers: bool) -> ComparisonTask:
-    main = task.main.narrowed(names, with_row_numbers=checks_row_numbers)
+def _of_columns(task: ComparisonTask, names: set[str], *, is_first: bool) -> ComparisonTask:
+    main = task.main.narrowed(names, with_row_numbers=is_first)
     tables = {name: rows for name, rows in task.tables.items() if name in names}
     tables[MAIN_TABLE] = main
     return replace(
@@ -135,4 +156,5 @@ def _of_columns(task: ComparisonTask, names: set[str], checks_row_numbers: bool)
         fields={name: node for name, node in task.fields.items() if name in names},
         tables=tables,
         checks_row_numbers=any(not column.path for column in main.table.columns),
+        counts_source_rows=is_first,
     )

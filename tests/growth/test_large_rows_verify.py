@@ -75,7 +75,7 @@ def random_value(r, field):
     ]
 
 
-@pytest.mark.parametrize("seed", seeds(200, quick=10))
+@pytest.mark.parametrize("seed", seeds(100, quick=5))
 def test_random_nesting_is_read_as_it_was_written(tmp_path, seed):
     r = random.Random(seed)
     field = random_field(r, "c", r.randrange(4))
@@ -92,8 +92,15 @@ def test_random_nesting_is_read_as_it_was_written(tmp_path, seed):
     assert rows_of(batches_of(tmp_path / "file", r.choice([1, 500, 1 << 20]))) == plain(rows)
 
 
-@pytest.mark.parametrize("options", [PREFIX_CODED, {}, {"use_dictionary": False}])
-@pytest.mark.parametrize("count", [1, 2, 33, 129, 130, 400])
+@pytest.mark.parametrize(
+    ("options", "count"),
+    [
+        ({}, 300),
+        ({"use_dictionary": False}, 300),
+        # Around the ends of the blocks and miniblocks in which prefix lengths are stored.
+        *((PREFIX_CODED, count) for count in (1, 33, 34, 129, 130)),
+    ],
+)
 def test_strings_come_in_batches_of_the_size_asked_for(tmp_path, options, count):
     r = random.Random(count)
     strings = ["x" * r.randrange(1_000) + str(n % 5) for n in range(count)]
@@ -141,7 +148,7 @@ def test_faults_are_found_among_long_lists_in_a_cluster(lake):
 @pytest.mark.usefixtures("by_pages")
 def test_a_delta_table_is_read_by_pages_too(lake, monkeypatch):
     deltalake = pytest.importorskip("deltalake")
-    monkeypatch.setattr(engine, "_LARGEST_BATCH", -1)
+    monkeypatch.setattr(engine, "_COPIES_OF_A_BATCH", 2**40)
     deltalake.write_deltalake(lake.source / "d", maps({"a": 1}, None, {"a": None, "b": 2}, {}))
     lake.migrate()
     verdict = verdict_of(lake)

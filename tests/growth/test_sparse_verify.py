@@ -9,10 +9,11 @@ import pytest
 from thrift.Thrift import TType
 
 from mapflat.storage import LocalLocation
-from mapflat.verification import flat_rows
+from mapflat.verification import engine, flat_rows
 from mapflat.verification.engine import SizedFile, open_engine
 from mapflat.verification.sparse import as_array
 from mapflat.verification.sparse_chunks import SparseFile
+from mapflat.verification.task import ComparisonTask
 from tests.support import footers
 from tests.support.lake import maps, read
 from tests.support.tamper import difference, problem, published, verdict_of
@@ -38,6 +39,24 @@ def test_a_wide_sparse_table_is_read_that_way(lake, monkeypatch):
     monkeypatch.setattr(flat_rows, "read_sparse", spy)
     published(lake, one_key_a_row(1_100, 1_100))
     assert len(spy.call_args.args[2].names) == 1_099
+
+
+def test_so_is_a_long_one_unless_its_dictionaries_hide_long_strings(lake, monkeypatch):
+    monkeypatch.setattr(flat_rows, "_SPARSE_FROM_CELLS", 0)
+    monkeypatch.setattr(flat_rows, "_SPARSE_FROM_ROWS_PER_GROUP", 0)
+    spy = mock.Mock(wraps=flat_rows.read_dense)
+    monkeypatch.setattr(flat_rows, "read_dense", spy)
+    rows = ({f"k{n % 100}": "x" * 2_000} for n in range(3_000))
+    table = maps(*rows, kind=pa.map_(pa.string(), pa.string()))
+    output = published(lake, table)
+    assert spy.call_args.args[2].names == ["m_k0"]
+
+    monkeypatch.setattr(engine, "_COPIES_OF_A_BATCH", 0)  # so that only the sparse reader objects
+    monkeypatch.setattr(ComparisonTask, "duckdb_memory", 0)
+    lake.tune(least_duckdb_memory=10 << 20)
+    output.set("m_k7", 2_999, "x")
+    assert difference(lake) == (2_999, "m_k7", "nothing for it", '"x"')
+    assert len(spy.call_args.args[2].names) == 100
 
 
 def test_a_column_may_have_duckdbs_name_for_the_position_of_a_row(lake):

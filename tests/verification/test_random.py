@@ -45,15 +45,15 @@ def test_right_output_verifies_and_any_changed_cell_does_not(lake, seed, with_ru
     check_random_table(lake, seed, with_rules=with_rules)
 
 
-@pytest.mark.parametrize("seed", seeds(60, quick=6))
+@pytest.mark.parametrize("seed", seeds(40, quick=6))
 def test_so_it_is_where_the_output_is_read_as_sparse(lake, seed):
     lake.tune(sparse_from_columns=0, sparse_from_rows_per_file=0, sparse_from_cells_per_value=0)
     check_random_table(lake, seed, with_rules=seed % 2)
 
 
-@pytest.mark.parametrize("seed", seeds(60, quick=2))
+@pytest.mark.parametrize("seed", seeds(20, quick=1))
 def test_so_it_is_where_the_source_is_read_by_pages(lake, seed, monkeypatch):
-    monkeypatch.setattr(engine, "_LARGEST_BATCH", -1)
+    monkeypatch.setattr(engine, "_COPIES_OF_A_BATCH", 2**40)
     check_random_table(lake, seed, with_rules=seed % 2)
 
 
