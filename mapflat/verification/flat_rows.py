@@ -9,6 +9,7 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from mapflat.execution.capacity import Capacity
+from mapflat.parquet.wire import Physical
 from mapflat.tuning import Tuning
 from mapflat.verification.arrays import Columns, first_true, numbers_of
 from mapflat.verification.cells import check_column
@@ -69,7 +70,10 @@ class FlatRows:
         # Each with the names of its columns.
         self._streams: list[tuple[list[str], RowStream]] = []
         is_sparse = _is_wide_and_sparse(selected, values_per_row, tuning)
-        if is_sparse or (_is_long_and_sparse(selected, values_per_row) and not has_large_rows):
+        # Read as sparse, the strings of a whole row group are spelled out at once.
+        if not (has_large_rows and _has_strings(selected)):
+            is_sparse = is_sparse or _is_long_and_sparse(selected, values_per_row)
+        if is_sparse:
             self.batch_rows = _sparse_batch_rows(selected, values_per_row, memory)
             row_size = (values_per_row + 1) * tuning.memory_per_sparse_value
             row_size += 2 * _row_size(selected)  # as stored, and as decoded
@@ -149,6 +153,10 @@ def _row_size(selected: SelectedRows) -> int:
     return selected.sizes.value_size // max(selected.sizes.rows, 1)
 
 
+def _has_strings(selected: SelectedRows) -> bool:
+    return any(field.scalar.physical == Physical.BYTE_ARRAY for field in selected.table.fields)
+
+
 def _rows_per_file(selected: SelectedRows) -> int:
     files = max((len(folder.files) for folder in selected.folders), default=0)
     return selected.rows // max(files, 1)
@@ -172,6 +180,8 @@ def _dense_batch_rows(selected: SelectedRows, values_per_row: int, memory: int) 
     if len(selected.numbering) > len(selected.partitions):
         largest_row_group = int(np.diff(selected.numbering.starts).max())
         limits.append(max(largest_row_group // 2, VECTOR_ROWS))
+    if selected.sizes.may_have_long_strings:
+        limits.append(VECTOR_ROWS)
     rows = min(limits)
     # Whole vectors spare DuckDB from cutting them.
     return rows if rows < VECTOR_ROWS else rows - rows % VECTOR_ROWS

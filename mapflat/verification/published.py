@@ -18,6 +18,7 @@ from mapflat.ledger.manifest import MAIN_FOLDER, MAIN_TABLE, RowNumbers, RowRang
 from mapflat.ledger.store import folder_of
 from mapflat.output.flat_file import FlatFile
 from mapflat.output.flat_file_set import FlatFileSet
+from mapflat.parquet import wire
 from mapflat.parquet.schema import Node
 from mapflat.storage import Location
 from mapflat.table_logs.file_names import batch_of
@@ -36,6 +37,7 @@ class StoredSizes(NamedTuple):
     value_size: int  # without the bit for each cell that may tell whether it is null
     chunks: int
     largest_row_group: int
+    may_have_long_strings: bool  # which a dictionary would hide from `value_size`
 
     @classmethod
     def total(cls, sizes: list[StoredSizes]) -> StoredSizes:
@@ -44,6 +46,7 @@ class StoredSizes(NamedTuple):
             value_size=sum(summand.value_size for summand in sizes),
             chunks=sum(summand.chunks for summand in sizes),
             largest_row_group=max((summand.largest_row_group for summand in sizes), default=0),
+            may_have_long_strings=any(summand.may_have_long_strings for summand in sizes),
         )
 
 
@@ -173,7 +176,22 @@ def _sizes(file_set: FlatFileSet, table: str) -> StoredSizes:
         value_size=max(sum(sizes) - cells // 8, 0),
         chunks=sum(len(group.columns) for group in row_groups),
         largest_row_group=max(sizes, default=0) * len(folders),
+        may_have_long_strings=any(map(_lacks_string_bounds, row_groups)),
     )
+
+
+def _lacks_string_bounds(group: wire.RowGroup) -> bool:
+    """Whether some strings have no bounds, as when those would be long. It only sizes batches."""
+    for chunk in group.chunks:
+        statistics = chunk.statistics or wire.Statistics()
+        has_strings = chunk.type == wire.Physical.BYTE_ARRAY
+        if (
+            has_strings
+            and statistics.null_count != chunk.num_values
+            and statistics.max_value is None
+        ):
+            return True
+    return False
 
 
 def _checked_table(file_set: FlatFileSet, name: str) -> FlatTable:

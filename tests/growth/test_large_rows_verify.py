@@ -10,7 +10,7 @@ import pytest
 from thrift.Thrift import TType
 
 from mapflat.storage import LocalLocation
-from mapflat.verification import engine, source_rows
+from mapflat.verification import engine, flat_rows, source_rows
 from mapflat.verification.engine import SizedFile, open_engine
 from mapflat.verification.large_rows import read_large_rows
 from mapflat.verification.verdict import DamagedError
@@ -153,3 +153,10 @@ def test_a_delta_table_is_read_by_pages_too(lake, monkeypatch):
     lake.migrate()
     verdict = verdict_of(lake)
     assert (verdict.status, verdict.substitutes) == ("verified", ()), verdict.message
+
+
+def test_a_long_string_that_rows_repeat_is_read_in_small_batches(lake, monkeypatch):
+    spy = mock.Mock(wraps=flat_rows.read_dense)
+    monkeypatch.setattr(flat_rows, "read_dense", spy)
+    published(lake, pa.table({"s": ["x" * 100] * 3}))
+    assert spy.call_args.args[3] == engine.VECTOR_ROWS
