@@ -36,7 +36,7 @@ _FASTEST_TASK_MEMORY = 48 << 20
 # But each task parses all footers again. With so many values for each chunk, that hardly counts.
 _VALUES_PER_PARSED_CHUNK = 1_000
 # With fewer chunks in all, joining tiny parts spares less than setting it up costs.
-_LEAST_JOINED_CHUNKS = 4_096
+_LEAST_JOINED_CHUNKS = 50_000
 _LARGEST_TINY_PART = 2 << 20
 
 
