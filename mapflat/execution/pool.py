@@ -6,6 +6,7 @@ to, and can leave the pool waiting for half a result. Here each worker has a pip
 
 from __future__ import annotations
 
+import gc
 import os
 import pickle
 import signal
@@ -47,6 +48,7 @@ class _Worker:
         if pid == 0:
             try:
                 self.pipe.close()
+                gc.freeze()  # or a collection would copy every page that has an inherited object
                 serve(pipe, parent)
             finally:
                 os._exit(1)

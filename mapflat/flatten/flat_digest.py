@@ -183,7 +183,8 @@ class FlatDigest:
     ) -> _CellSum:
         """Of columns that hold their values as they are. Either all are sparse or none."""
         if columns[0].role == "value" and not self._is_sparse(columns[0]):
-            return self._sum_of_dense(self._read(*columns), step_weights, node, depth)
+            # Short columns are decoded from last to first.
+            return self._sum_of_dense(self._read(*columns[::-1]), step_weights[::-1], node, depth)
         content = 0
         weight = 0
         filled = np.zeros(self._rows, np.bool_)

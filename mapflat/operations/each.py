@@ -34,6 +34,9 @@ _MOST_OVERLAPPED = 8
 _MEMORY_WHILE_WAITING = 8 * _SMALL_SIZE
 # A batch's first and last datasets overlap with fewer others, and its results come only at its end.
 _ROUNDS_PER_BATCH = 4
+# A worker idles between tasks, so of many datasets it takes a few at a time.
+_MOST_IN_TURN = 4
+_FEWEST_BATCHES = 25
 
 
 def is_small(dataset: Dataset, bytes_to_read: int | None = None) -> bool:
@@ -116,9 +119,9 @@ def _batches(
     datasets: Sequence[Dataset], capacity: Capacity, overlapped: int
 ) -> Iterator[list[Dataset]]:
     """The datasets in batches, one to a task, that are sized so that the workers end together."""
-    size = 1
+    per_worker = math.ceil(len(datasets) / capacity.workers)
+    size = min(max(per_worker // _FEWEST_BATCHES, 1), _MOST_IN_TURN)
     if overlapped > 1:
-        per_worker = math.ceil(len(datasets) / capacity.workers)
         batches_per_worker = math.ceil(per_worker / (_ROUNDS_PER_BATCH * overlapped))
         size = math.ceil(per_worker / batches_per_worker)
     for start in range(0, len(datasets), size):
@@ -136,8 +139,9 @@ def _run_batch(
             results[dataset.name] = action(dataset, runner)
 
     runner = Runner(None, capacity, is_worker=True)
-    if len(batch) == 1:
-        attempt(batch[0], runner)
+    if overlapped == 1 or len(batch) == 1:
+        for dataset in batch:
+            attempt(dataset, runner)
     else:
         list(_in_threads(attempt, batch, SharedRunner.of(runner), overlapped))
     return results

@@ -110,7 +110,8 @@ class SmallGroupsReader:
                 alike = self._waiting.setdefault((field.scalar, field.required), deque())
                 alike.append((name, size))
         self.names = frozenset(self._chunks)
-        self._decoded: dict[str, pa.Array] = {}
+        # For each column, the array that it was decoded in, and its place among those there.
+        self._decoded: dict[str, tuple[pa.Array, int]] = {}
 
         def fetch(number: int) -> tuple[int, memoryview]:
             file = files[number]
@@ -130,11 +131,18 @@ class SmallGroupsReader:
         return size
 
     def read(self, *names: str) -> pa.Array:
-        """Columns of one type, end to end."""
+        """Columns of one type, end to end. Neighbours need no copy if the last is named first."""
+        runs: list[tuple[pa.Array, int, int]] = []
         for name in names:
             while name not in self._decoded:
                 self._decode_more(self._fields[name])
-        return _end_to_end(list(map(self._decoded.pop, names)))
+            array, place = self._decoded.pop(name)
+            if runs and runs[-1][0] is array and runs[-1][2] == place:
+                runs[-1] = array, runs[-1][1], place + 1
+            else:
+                runs.append((array, place, place + 1))
+        rows = self._rows
+        return _end_to_end([array[start * rows : end * rows] for array, start, end in runs])
 
     def _decode_more(self, like: Node) -> None:
         waiting = self._waiting[like.scalar, like.required]
@@ -160,4 +168,4 @@ class SmallGroupsReader:
             which = f"from {names[-1]!r} to {names[0]!r}"
             raise damaged(f"a column {which} has other rows than it says")
         for number, name in enumerate(names):
-            self._decoded[name] = array.slice(number * self._rows, self._rows)
+            self._decoded[name] = array, number

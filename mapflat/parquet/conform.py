@@ -41,8 +41,10 @@ def validity(array: pa.Array) -> Mask | None:
 
 def _strings(array: pa.Array) -> pa.LargeBinaryArray:
     """The strings with 64-bit offsets, and an empty one for each null."""
-    _, offsets, content = array.buffers()
     width = 8 if isinstance(array, pa.LargeBinaryArray) else 4
+    if width == 8 and not array.null_count:
+        return array
+    _, offsets, content = array.buffers()
     starts = np.frombuffer(offsets, f"i{width}", len(array) + 1, array.offset * width)
     return arr.strings_from(starts.astype(np.int64, copy=False), content or b"")
 
@@ -183,12 +185,15 @@ class _Conformer(Struct, frozen=True):
     def _collection(
         self, array: pa.Array, stored: Node, node: Node, place: Place, valid: Mask | None
     ) -> Vector:
-        offsets = arr.numbers(array.offsets, np.int32).astype(np.int64)
-        if not len(offsets):
+        if not len(array):
             return vec.nulls(node, 0)
+        offsets = arr.numbers(array.offsets, np.int32).astype(np.int64)
         if valid is not None and (offsets[1:] != offsets[:-1])[~valid].any():
             raise damaged(f"column {dotted(place)!r} has items in a null list or map")
-        items = array.values.slice(offsets[0], offsets[-1] - offsets[0])
+        first_item = int(offsets[0])
+        if first_item:
+            offsets -= first_item
+        items = array.values.slice(first_item, int(offsets[-1]))
         children: tuple[Vector, ...]
         if node.kind == "map":
             keys, values = self._entries(items, stored, node, place)
@@ -198,7 +203,7 @@ class _Conformer(Struct, frozen=True):
             children = (Vector(len(items), None, vec.NOTHING, fields),)
         else:
             children = (self.values(items, stored.item, node.item, (*place, "element"), None),)
-        return Vector(len(array), valid, offsets - offsets[0], children)
+        return Vector(len(array), valid, offsets, children)
 
     def _entries(
         self, items: pa.Array, stored: Node, node: Node, place: Place

@@ -26,6 +26,8 @@ from mapflat.storage.ranges import RangeFile
 WRAPPED = "^"
 _LIST = 3
 _NO_LIMIT = 2**31 - 1
+# Handing pyarrow a footer apart from its file takes a reader of its own, and as long as this copy.
+_QUICKER_TO_COPY = 1 << 20
 
 
 @contextmanager
@@ -96,22 +98,23 @@ class PageReader:
         coded: Collection[int] = (),
         buffer_size: int = 0,
     ) -> None:
+        # pyarrow would lay this stored schema over the physical one.
+        rest = footer.rest.replace(b"ARROW:schema", b"arrow:unused")
+        shown = wire.MAGIC + framed(_physical_prefix(footer.schema) + rest)
+        is_small = isinstance(source, bytes) and len(source) <= _QUICKER_TO_COPY
         self._ranges = None
         if isinstance(source, bytes):
-            self._file = pa.BufferReader(source)
+            self._file = pa.BufferReader(source + shown if is_small else source)
         elif isinstance(source[0], LocalLocation):
             self._file = pa.OSFile(source[0].path)
         else:
             self._ranges = RangeFile(*source)
             self._file = pa.PythonFile(self._ranges, "r")
-        # pyarrow would lay this stored schema over the physical one.
-        rest = footer.rest.replace(b"ARROW:schema", b"arrow:unused")
-        shown = wire.MAGIC + framed(_physical_prefix(footer.schema) + rest)
         self._reader = ParquetReader()
         with decoding():
             self._reader.open(
                 self._file,
-                metadata=_metadata(shown),
+                metadata=None if is_small else _metadata(shown),
                 read_dictionary=coded or None,
                 # pyarrow gives codes only for the narrow type.
                 binary_type=pa.binary() if coded else pa.large_binary(),

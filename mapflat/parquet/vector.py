@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -93,7 +94,9 @@ def fixed(data: Array, valid: Mask | None = None) -> Vector:
 def pooled(strings: pa.Array, valid: Mask | None = None) -> Vector:
     """A leaf with one of `strings` in each row."""
     count = len(strings)
-    pool = strings.view(pa.large_binary()) if count else EMPTY_POOL
+    pool = strings if count else EMPTY_POOL
+    if not isinstance(pool, pa.LargeBinaryArray):
+        pool = pool.view(pa.large_binary())
     return Vector(count, valid, np.arange(count, dtype=np.int32), pool=pool)
 
 
@@ -248,8 +251,11 @@ def _concat_strings(vectors: Sequence[Vector], valid: Mask | None) -> Vector:
     whole = pooled(pa.concat_arrays(pools))
     if are_distinct:
         whole = deduplicated(whole)
-    starts = offsets_of(np.array([len(pool) for pool in pools]))
+    starts = itertools.accumulate(map(len, pools))
     # The first pool's values keep their positions.
-    others = zip(vectors[1:], starts[1:], strict=False)
-    codes = [vectors[0].data, *(gather(whole.data[start:], v.data) for v, start in others)]
+    others = zip(vectors[1:], starts, strict=False)
+    if are_distinct:
+        codes = [vectors[0].data, *(gather(whole.data[start:], v.data) for v, start in others)]
+    else:
+        codes = [vectors[0].data, *(vector.data + np.int32(start) for vector, start in others)]
     return whole.with_data(np.concatenate(codes), valid)

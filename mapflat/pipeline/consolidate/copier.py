@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -55,9 +56,9 @@ class Copier:
             index = indexes.get(group.key, GroupIndex())
             encoded = self._wanted & index.chunks.keys()
             as_bits = self._wanted & index.bits.keys()
-            ranges = [_chunk_range(*index.chunks[key]) for key in encoded]
-            ranges += [_bit_range(index.bits[key], group.summary.rows) for key in as_bits]
-            data.fetch(ranges)
+            chunk_ranges = (_chunk_range(*index.chunks[key]) for key in encoded)
+            bit_ranges = (_bit_range(index.bits[key], group.summary.rows) for key in as_bits)
+            data.fetch(itertools.chain(chunk_ranges, bit_ranges))
             pieces_by_column.update(dict.fromkeys(encoded | as_bits, (index, data)))
         return pieces_by_column
 
@@ -110,7 +111,10 @@ class Copier:
 
 
 def _chunk_range(start: int, metas: list[ColumnMetaData]) -> tuple[int, int]:
-    return start, start + sum([meta.size for meta in metas])
+    end = start
+    for meta in metas:
+        end += meta.size
+    return start, end
 
 
 def _bit_range(start: int, rows: int) -> tuple[int, int]:
