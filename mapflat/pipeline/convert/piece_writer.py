@@ -116,7 +116,7 @@ class PieceWriter:
         values = field.values
         if self._is_streamed or not 0 < values.length < self._tuning.short_column_rows:
             return False
-        size = values.data.nbytes if values.pool is None else values.pool.nbytes
+        size = values.data.nbytes if values.pool is None else values.pool.get_total_buffer_size()
         return size <= _FEW_BYTES and self._is_stored_as_it_is(field)
 
     def _reuse(self, field: FieldValues, chunk: SourceChunk) -> None:
