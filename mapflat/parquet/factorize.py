@@ -53,7 +53,8 @@ class Factorizer:
             distinct = sorted_distinct(steps)
         if len(distinct) > MOST_CODES:
             return None
-        return Factorized((distinct + least).astype(numbers.dtype), self._codes(distinct, steps))
+        codes = _codes(self._table, distinct, steps)
+        return Factorized((distinct + least).astype(numbers.dtype), codes)
 
     def any_values(self, values: Array) -> Factorized | None:
         """Of fixed-width values, by their bits. None if the distinct ones are too many."""
@@ -72,7 +73,8 @@ class Factorizer:
         taken = is_taken.nonzero()[0]
         if len(taken) > MOST_CODES:
             return None
-        codes = self._codes(taken, buckets)
+        # A table on the heap, since a new factorizer would have to fault its own in.
+        codes = _codes(np.empty(len(winners), np.uint16), taken, buckets)
         distinct = winners.take(taken)
         losers = (arr.gather(distinct, codes) != bits).nonzero()[0]
         if len(losers):
@@ -84,9 +86,10 @@ class Factorizer:
             distinct = np.concatenate([distinct, others.distinct])
         return Factorized(distinct.view(values.dtype), codes)
 
-    def _codes(self, distinct: Array, steps: Array) -> Array:
-        self._table[distinct] = np.arange(len(distinct), dtype=np.uint16)
-        return arr.gather(self._table, steps)
+
+def _codes(table: Array, distinct: Array, steps: Array) -> Array:
+    table[distinct] = np.arange(len(distinct), dtype=np.uint16)
+    return arr.gather(table, steps)
 
 
 def by_distance(numbers: Array, sample: Array) -> Factorized | None:
