@@ -40,9 +40,7 @@ def parse_nested(texts: pa.LargeBinaryArray) -> NestedObjects | None:
     All must have passed `may_be_nested`.
     """
     offsets, content = arr.string_parts(texts)
-    folded = content | _CURLY
-    # Brackets and backslashes now come after the letters. Simple objects have only their braces.
-    if np.count_nonzero(folded.view(np.int8) > ord("z")) == 2 * len(texts):
+    if _count_brackets_and_backslashes(content) == len("{}") * len(texts):
         return _without_disguise(json_simple.parse_simple(texts))
 
     escapes = _escapes(content)
@@ -50,7 +48,7 @@ def parse_nested(texts: pa.LargeBinaryArray) -> NestedObjects | None:
     escaped_quotes = (escapes + 1).compress(is_quote.take(escapes + 1))
     is_quote[escaped_quotes] = False
     quotes = text_bits.packed(is_quote)
-    edges = _edges_of_nested_values(offsets, content, folded, quotes)
+    edges = _edges_of_nested_values(offsets, content, quotes)
     if edges is None:
         return None
     is_nested = text_bits.odd_so_far(text_bits.at(edges, len(content)))
@@ -78,6 +76,13 @@ def parse_nested(texts: pa.LargeBinaryArray) -> NestedObjects | None:
     )
 
 
+def _count_brackets_and_backslashes(content: Array) -> int:
+    """And any `|`, which lies between the curly brackets as a backslash does between the others."""
+    distances = content | _CURLY
+    distances -= np.uint8(OPEN)
+    return int(np.count_nonzero(distances <= CLOSE - OPEN))
+
+
 def _without_disguise(objects: SimpleObjects | None) -> NestedObjects | None:
     if objects is None:
         return None
@@ -95,10 +100,9 @@ def _escapes(content: Array) -> Array:
     return backslashes.compress((backslashes - run_starts) % 2 == 0)
 
 
-def _edges_of_nested_values(
-    offsets: Array, content: Array, folded: Array, quotes: Array
-) -> Array | None:
+def _edges_of_nested_values(offsets: Array, content: Array, quotes: Array) -> Array | None:
     """The positions of the brackets that begin and end them, or None unless they pair up."""
+    folded = content | _CURLY
     is_bracket = (folded == OPEN) | (folded == CLOSE)
     is_bracket[offsets[:-1]] = False
     is_bracket[offsets[1:] - 1] = False

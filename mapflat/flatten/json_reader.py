@@ -220,9 +220,9 @@ class JsonReader:
         if arr.matches(texts, _NOT_FOR_DUCKDB).any():
             return None
         (rewritten,) = self._select("try(json(j))", texts)
-        return (
-            None if rewritten.null_count else vec.pooled(compute.cast(rewritten, pa.large_binary()))
-        )
+        if rewritten.null_count:
+            return None
+        return vec.pooled(compute.cast(rewritten, pa.large_binary()))
 
     def _fields(self, texts: pa.Array, node: Node) -> tuple[Vector, ...]:
         """The members of objects that each hold all of the node's fields, in order."""

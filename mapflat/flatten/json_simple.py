@@ -72,7 +72,7 @@ class SimpleObjects(NamedTuple):
             keys = literals.from_text(keys.strings(), scalar)
         elif (as_codes or are_shared) and not look_like_ids(keys):
             coded = None
-            if lengths.max() <= WORD:
+            if keys.length > arr.FEW_STRINGS and lengths.max() <= WORD:
                 coded = substrings.coded(values.text.word_at(starts), lengths)
             keys = coded or vec.deduplicated(keys)
         if not are_shared:
