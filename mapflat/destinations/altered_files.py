@@ -24,22 +24,28 @@ _NO_STAMP = ""
 def check_and_note_altered(
     assessment: Assessment, files: Sequence[OutputFile], runner: Runner
 ) -> set[OutputFile]:
-    """Those of these published files that have lost their checksums.
-
-    The ledger forgets their stamps. From then on every command judges them by their bytes, and so
-    finds them altered until they are restored or made again.
-    """
-    assert assessment.version
+    """Those of these published files that have lost their checksums, which it notes as altered."""
     name = assessment.state.name
     tasks = [(assessment.store.output(name), file) for file in files]
     results = zip(files, runner.map(has_checksum, tasks), strict=True)
     altered = {file for file, is_intact in results if not is_intact}
+    note_altered(assessment, altered, runner)
+    return altered
+
+
+def note_altered(assessment: Assessment, altered: set[OutputFile], runner: Runner) -> None:
+    """Have the ledger forget the stamps of these published files.
+
+    From then on every command judges them by their bytes, and so finds them altered until they are
+    restored or made again.
+    """
     if not altered:
-        return altered
+        return
+    assert assessment.version
+    name = assessment.state.name
     # DEST may be read-only, and the caller reports the files either way.
     with suppress(OSError), locked(assessment.store, name, Waiting(name, runner)) as store:
         state = store.load(name)
         if state.current and state.is_settled_on(assessment.version):
             no_stamps = {file.key: _NO_STAMP for file in altered}
             store.save(replace(state, current=with_stamps(state.current, no_stamps)))
-    return altered

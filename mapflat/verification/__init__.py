@@ -3,7 +3,7 @@
 From the top down:
 
 - `dataset` verifies one dataset. `published` checks its footers, `pairing` finds each part's flat
-  rows, and `recording` writes the verdict to the ledger.
+  rows, `checksums` hashes its files, and `recording` writes the verdict to the ledger.
 - `parts` compares parts with their flat rows, in the tasks that `task_planning` makes.
 - `compare` runs one task. `source_rows` or `table_rows` reads the source and `flat_reader` the
   output, all through DuckDB in `engine`.

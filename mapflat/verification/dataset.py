@@ -1,4 +1,4 @@
-"""Verifying one dataset: what still has an original cell by cell, and the rest by its checksums.
+"""Verifying one dataset: what still has an original cell by cell, and its files by their checksums.
 
 It reads the source's parts and the published files. Only `recording` writes anything.
 """
@@ -16,7 +16,7 @@ from mapflat.destinations.locking import BusyError
 from mapflat.errors import MapflatError, RefusedError
 from mapflat.execution.runner import Runner
 from mapflat.ledger.assessment import Assessment
-from mapflat.ledger.integrity import data_files, has_checksum
+from mapflat.ledger.integrity import data_files
 from mapflat.ledger.manifest import FileSet, OutputFile
 from mapflat.ledger.records import DatasetState
 from mapflat.ledger.safety import verdicts_of
@@ -28,9 +28,10 @@ from mapflat.pipeline.job import Job
 from mapflat.sources.snapshot import Dataset
 from mapflat.storage import Location
 from mapflat.text import counted
+from mapflat.verification.checksums import FileChecksums
 from mapflat.verification.pairing import PartIds, PartPairing, pair, recorded_sets
 from mapflat.verification.parts import PartFindings, compare_parts
-from mapflat.verification.published import PublishedFiles, read_published
+from mapflat.verification.published import PublishedFiles, PublishedSet, read_published
 from mapflat.verification.recording import record_verdicts
 from mapflat.verification.verdict import MismatchError, Verdict
 from mapflat.workspace import Workspace
@@ -50,7 +51,8 @@ def verify_dataset(
         assessment = Assessment(workspace.store, state, dataset, settings)
         verifier = _DatasetVerifier(job, output, assessment, only_new=only_new)
         verdict = verifier.run()
-        return record_verdicts(assessment, runner, run_id, verdict, verifier.part_passed)
+        altered = verifier.checksums.altered
+        return record_verdicts(assessment, runner, run_id, verdict, verifier.part_passed, altered)
     except BusyError:
         raise
     except Exception as error:
@@ -69,6 +71,7 @@ class _DatasetVerifier:
         self._assessment = assessment
         self._only_new = only_new
         self._problems: list[str] = []
+        self.checksums = FileChecksums(assessment, output, job.runner)
         # For the ledger, by id: whether each unchanged part that was compared equals its flat rows.
         self.part_passed: dict[str, bool] = {}
 
@@ -80,10 +83,15 @@ class _DatasetVerifier:
             raise dataset.problem
         # Earlier verdicts hold only for the files and the settings that are on record.
         verdicts_hold = self._is_on_record_and_intact and not self._assessment.settings_changed
+        only_new = self._only_new and verdicts_hold
         try:
-            verdict = self._verify_new() if self._only_new and verdicts_hold else self._verify_all()
+            verdict = self._verify_new() if only_new else self._verify_all()
         except MismatchError as error:
             verdict = Verdict(dataset.name, "differs", message=str(error))
+            # A file may have decayed where it lies, which the ledger should then learn.
+            if self._is_on_record_and_intact:
+                recorded = recorded_sets(self._assessment).values()
+                self.checksums.altered_in(self._sets_with_new_parts() if only_new else recorded)
         if verdict.ok:
             return verdict
         advice = _advice(self._assessment)
@@ -100,31 +108,43 @@ class _DatasetVerifier:
         pairing = pair(published.sets, self._assessment)
         groups = pairing.comparable_groups()
         findings = self._compare(published, pairing, groups)
-        parts_by_checksum = self._check_checksums(pairing)
+        parts_by_checksum = self._check_without_originals(pairing)
         self._check_listing(pairing)
+        self._check_checksums(self._records_of(pairing.sets))
         verdict = self._verdict(published, pairing, groups, findings)
         return replace(verdict, parts_by_checksum=parts_by_checksum)
+
+    def _parts_not_new(self) -> set[str]:
+        """The ids of the parts that are verified already, or have no original."""
+        assert self._assessment.version
+        statuses = verdicts_of(self._assessment.version)
+        verified = {part_id for part_id in statuses if statuses[part_id] == "verified"}
+        return verified | self._assessment.without_original
+
+    def _sets_with_new_parts(self) -> list[FileSet]:
+        not_new = self._parts_not_new()
+
+        def has_new_part(file_set: FileSet) -> bool:
+            return any(part.id not in not_new for part in file_set.parts)
+
+        return list(filter(has_new_part, recorded_sets(self._assessment).values()))
 
     def _verify_new(self) -> Verdict:
         """Compare the parts that have no verdict yet, and open no other file."""
         version = self._assessment.version
         assert version
-        statuses = verdicts_of(version)
-        verified = {part_id for part_id in statuses if statuses[part_id] == "verified"}
-        not_new = verified | self._assessment.without_original
-
-        def has_new_part(file_set: FileSet) -> bool:
-            return any(part.id not in not_new for part in file_set.parts)
+        not_new = self._parts_not_new()
 
         def open_set(file_set: FileSet) -> FlatFileSet:
             return FlatFileSet.open(self._output, file_set.files)
 
-        file_sets = list(filter(has_new_part, version.file_sets))
+        file_sets = self._sets_with_new_parts()
         published = self._read(self._output.concurrently(open_set, file_sets))
         pairing = pair(published.sets, self._assessment)
         groups = [ids for ids in pairing.comparable_groups() if not not_new.issuperset(ids)]
         findings = self._compare(published, pairing, groups)
         self._check_listing(pairing)
+        self._check_checksums(file_sets)
         verdict = self._verdict(published, pairing, groups, findings)
         return replace(
             verdict,
@@ -204,7 +224,7 @@ class _DatasetVerifier:
         except MismatchError as error:
             return PartFindings(problems=[str(error)])
 
-    def _check_checksums(self, pairing: PartPairing) -> int:
+    def _check_without_originals(self, pairing: PartPairing) -> int:
         """Check the files of the parts that cannot be compared. Gives the number of those parts."""
         recorded = recorded_sets(self._assessment)
         if not recorded:
@@ -215,15 +235,41 @@ class _DatasetVerifier:
         if unknown:
             self._problems.append(f"{unknown[0].path} is not the file that was published")
 
-        files: list[OutputFile] = []
+        records = [recorded[file_set.key] for file_set in file_sets if file_set.key in recorded]
+        altered = self.checksums.altered_in(records)
+        if altered:
+            self._problems.append(self._lost_checksum(altered[0]))
+        return len(part_ids) if records else 0
+
+    def _records_of(self, sets: list[PublishedSet]) -> list[FileSet]:
+        """What the state records of the sets that are in the folders."""
+        recorded = list(recorded_sets(self._assessment).values())
+        switch = self._assessment.state.switch
+        if not switch:
+            # By path alone, since a damaged footer may name another version.
+            paths = {file_set.path for file_set in sets}
+            return [record for record in recorded if record.files[0].path in paths]
+        # The folders may have files of either version.
+        keys = {file_set.key for file_set in sets}
+        return [record for record in (*recorded, *switch.version.file_sets) if record.key in keys]
+
+    def _check_checksums(self, file_sets: list[FileSet]) -> None:
+        """Fail the parts that have rows in an altered file, even if their cells are equal."""
+        altered = self.checksums.altered_in(file_sets)
+        # Any other problem says more, and would explain this one.
+        if altered and not self._problems:
+            self._problems.append(self._lost_checksum(altered[0]))
+        altered_files = set(altered)
         for file_set in file_sets:
-            if file_set.key in recorded:
-                files += recorded[file_set.key].files
-        are_intact = list(self._job.runner.map(has_checksum, [(self._output, f) for f in files]))
-        if not all(are_intact):
-            path = files[are_intact.index(False)].within_dest(self._job.dataset.name)
-            self._problems.append(f"{path} does not have the checksum that it was published with")
-        return len(part_ids) if files else 0
+            if altered_files.isdisjoint(file_set.files):
+                continue
+            for part in file_set.parts:
+                if part.id in self.part_passed:
+                    self.part_passed[part.id] = False
+
+    def _lost_checksum(self, file: OutputFile) -> str:
+        path = file.within_dest(self._job.dataset.name)
+        return f"{path} does not have the checksum that it was published with"
 
     def _check_listing(self, pairing: PartPairing) -> None:
         """Note the parts that the source has and the output lacks, and the other way round."""

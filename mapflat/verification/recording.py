@@ -5,11 +5,11 @@ from __future__ import annotations
 import duckdb
 from msgspec.structs import replace
 
-from mapflat.destinations.altered_files import check_and_note_altered
+from mapflat.destinations.altered_files import note_altered
 from mapflat.destinations.locking import Waiting, locked
 from mapflat.execution.runner import Runner
 from mapflat.ledger.assessment import Assessment
-from mapflat.ledger.manifest import FileSet, PartVerdict, files_of
+from mapflat.ledger.manifest import FileSet, OutputFile, PartVerdict, files_of
 from mapflat.ledger.records import AuditEntry, entries_of, new_id, now
 from mapflat.outcome import explain
 from mapflat.pipeline.discover.format_1_ranges import with_parts_told_apart
@@ -24,10 +24,12 @@ def record_verdicts(
     run_id: str,
     verdict: Verdict,
     part_passed: dict[str, bool],
+    altered: set[OutputFile],
 ) -> Verdict:
     """Record a verdict, and give it back with the reason if that was not possible.
 
     `part_passed` tells by id whether each part that was compared equals its flat rows.
+    `altered` has the files that were found without their checksums.
     """
     if verdict.status == "missing":
         return verdict
@@ -40,9 +42,7 @@ def record_verdicts(
     if verdict.ok and not part_passed and not verdict.parts_by_checksum:
         return verdict  # nothing was looked at
     try:
-        # The listings explain no difference, so a file may have decayed where it lies.
-        if not verdict.ok and not assessment.reason_to_run:
-            check_and_note_altered(assessment, assessment.version.files, runner)
+        note_altered(assessment, altered, runner)
         obstacle = _record(assessment, runner, run_id, verdict, part_passed)
     except OSError as error:
         obstacle = explain(error).partition(". Run again")[0]

@@ -15,6 +15,12 @@ def verdict_of(lake, toml="", name="d"):
     return {v.name: v for v in verify(lake.source, lake.dest, lake.config(toml))}[name]
 
 
+def forget_state(lake):
+    """Leave `verify` without checksums, so that it judges a rewritten file by its cells alone."""
+    for state in lake.dest.glob("_mapflat/datasets/*"):
+        state.unlink()
+
+
 class Output:
     """One published file. Each change writes it again, with its footer keys."""
 
@@ -76,6 +82,7 @@ def difference(lake, toml=""):
 def problem(lake, toml=""):
     verdict = verdict_of(lake, toml)
     assert verdict.status == "differs", verdict
+    assert "does not have the checksum" not in verdict.message  # which any planted fault would do
     return verdict.message
 
 

@@ -9,7 +9,7 @@ from thrift.Thrift import TType
 from mapflat.errors import RefusedError
 from tests.support import footers
 from tests.support.lake import maps
-from tests.support.tamper import verdict_of
+from tests.support.tamper import problem, verdict_of
 
 
 def test_a_source_that_duckdb_finds_damaged_is_not_verified_by_digest(lake):
@@ -50,4 +50,4 @@ def test_a_column_map_that_does_not_fit_its_own_schema_is_refused(lake, edit):
         pair[2] = [TType.STRING, json.dumps(column_map).encode()]
     with pytest.raises(RefusedError, match="its column map is damaged"):
         lake.unflatten()
-    assert verdict_of(lake).status == "differs"
+    assert "its column map is damaged" in problem(lake)

@@ -82,6 +82,7 @@ def check_random_table(lake, seed, *, with_rules):
         output.set(field.name, row, new)
         verdict = verdict_of(lake, toml)
         assert verdict.status == "differs", (field, row, old, new, verdict)
+        assert "does not have the checksum" not in verdict.message, (field, row, old, new)
         assert verdict.difference.column == field.name, verdict.message
         assert folder != "d" or verdict.difference.row == row
         output.restore()

@@ -6,7 +6,7 @@ from thrift.Thrift import TType
 
 from tests.support import footers
 from tests.support.lake import maps
-from tests.support.tamper import difference, problem, published, verdict_of
+from tests.support.tamper import difference, forget_state, problem, published, verdict_of
 
 
 def chunks_of(footer):
@@ -34,6 +34,7 @@ def test_a_value_under_an_all_null_statistic_is_found(lake, kind, value):
 def test_so_is_one_inside_a_kept_column(lake):
     toml = '[defaults]\ncolumns.m.action = "keep"'
     output = published(lake, maps({"a": None}, None, {}), toml=toml)
+    forget_state(lake)
     output.save()  # as pyarrow writes it, with a dictionary page before the nulls
     assert verdict_of(lake, toml).ok
     output.set("m", 0, [("a", 1)])

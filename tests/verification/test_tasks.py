@@ -7,8 +7,9 @@ import pyarrow as pa
 import pytest
 
 import mapflat
+from mapflat.verification.compare import run_task
 from tests.support.lake import maps
-from tests.support.tamper import Output, published
+from tests.support.tamper import Output, forget_state, published
 
 PARTS = 6
 ROWS = 10
@@ -20,7 +21,8 @@ class CountingExecutor(ThreadPoolExecutor):
         self.parts_of_tasks = []
 
     def submit(self, action, task):
-        self.parts_of_tasks.append(len(task.source.parts))
+        if action is run_task:
+            self.parts_of_tasks.append(len(task.source.parts))
         return super().submit(action, task)
 
 
@@ -86,8 +88,7 @@ def test_a_row_too_many_does_not_make_up_for_one_lost_in_another_file(lake):
     assert len(lake.files()) == 2
     Output(lake, number=0).keep_rows([*range(3 * ROWS), 0])
     Output(lake, number=1).keep_rows(list(range(3 * ROWS - 1)))
-    for state in lake.dest.glob("_mapflat/datasets/*"):
-        state.unlink()  # or the checksums would tell
+    forget_state(lake)  # or the checksums would tell
     with CountingExecutor() as executor:
         config = lake.config("workers = 2")
         (verdict,) = mapflat.verify(lake.source, lake.dest, config, executor=executor)
