@@ -49,7 +49,8 @@ class Tuning(Struct, frozen=True, kw_only=True, omit_defaults=True):
     # Parsing JSON makes temporaries of several times the size of the text.
     json_parsed_at_once: int = 4 << 20
 
-    # `verify` reads a table as sparse from these on. Below, a cell for each null costs less.
+    # `verify` reads a wide table as sparse from these on, to save memory. A long table is read so
+    # to save time, from the thresholds in `verification.flat_rows` on.
     sparse_from_columns: int = 1_024
     sparse_from_rows_per_file: int = 1_024
     sparse_from_cells_per_value: int = 64

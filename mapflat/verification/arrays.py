@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -127,14 +127,16 @@ def substrings(
     return alternating.take(array_of(np.arange(1, len(offsets), 2), valid))
 
 
-def small_runs(array: pa.Array, size: int, start: int = 0) -> Iterator[tuple[int, int]]:
-    """The start and length of runs that take at most `size` bytes each, or are one element."""
-    if len(array) < 2 or array.nbytes <= size:
-        yield start, len(array)
+def small_runs(
+    elements: pa.Array | Numbers, size_of: Callable[[Any], int], limit: int, start: int = 0
+) -> Iterator[slice]:
+    """Consecutive runs of the elements, each of a size up to `limit` or else of one element."""
+    if len(elements) < 2 or size_of(elements) <= limit:
+        yield slice(start, start + len(elements))
         return
-    half = len(array) // 2
-    yield from small_runs(array.slice(0, half), size, start)
-    yield from small_runs(array.slice(half), size, start + half)
+    half = len(elements) // 2
+    yield from small_runs(elements[:half], size_of, limit, start)
+    yield from small_runs(elements[half:], size_of, limit, start + half)
 
 
 def integers(array: pa.Array) -> pa.Array:

@@ -47,7 +47,7 @@ class TaskFindings(Struct, frozen=True):
 
 def run_task(task: ComparisonTask) -> TaskFindings:
     with memory_slot(task.capacity.unit_memory):
-        if task.joins_tiny_parts and _passes_at_once(task):
+        if task.joins_tiny_parts and _passes_with_parts_joined(task):
             return TaskFindings()
         findings = _findings(replace(task, joins_tiny_parts=False))
     if not findings.difference:
@@ -56,7 +56,7 @@ def run_task(task: ComparisonTask) -> TaskFindings:
     return TaskFindings(difference, findings.substitutes)
 
 
-def _passes_at_once(task: ComparisonTask) -> bool:
+def _passes_with_parts_joined(task: ComparisonTask) -> bool:
     """Whether all cells are equal. If not, what is wrong is told from the parts as they are."""
     try:
         return _compare_cells(task) is None

@@ -20,6 +20,7 @@ from mapflat.verification.sparse_chunks import SparseFile
 def read_dense(
     engine: DuckDbEngine, selected: SelectedRows, folder: FolderColumns, batch_rows: int
 ) -> Iterator[list[Column]]:
+    """Batches of the selected rows, with a cell for each null."""
     batches = _dense_batches(engine, folder, batch_rows, selected.skipped_rows)
     return _without_gaps(batches, selected)
 
@@ -27,7 +28,7 @@ def read_dense(
 def read_sparse(
     engine: DuckDbEngine, selected: SelectedRows, folder: FolderColumns, batch_rows: int
 ) -> Iterator[list[Column]]:
-    """The same for columns that are not nested, as only their cells with a value."""
+    """Batches of the selected rows of unnested columns, which hold only the cells with a value."""
     return _without_gaps(_sparse_batches(engine, selected, folder, batch_rows), selected)
 
 

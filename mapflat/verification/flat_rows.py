@@ -31,10 +31,11 @@ _MOST_BATCH_ROWS = 8 * VECTOR_ROWS
 _MOST_VALUES_IN_A_SHORT_ROW = 512
 # In a sparse batch, the calls for a column cost as much as so many values.
 _VALUES_WORTH_A_COLUMN = 64
+# A long table is read as sparse from these on, to save time; `Tuning` has those for a wide one.
 # Reading as sparse costs more for each value, for each chunk, and to set up.
-_SPARSE_FROM_CELLS_PER_VALUE = 8
-_SPARSE_FROM_ROWS_PER_GROUP = 16_384
-_SPARSE_FROM_CELLS = 20_000_000
+_LONG_TABLE_CELLS_PER_VALUE = 8
+_LONG_TABLE_ROWS_PER_GROUP = 16_384
+_LONG_TABLE_CELLS = 20_000_000
 # How many rows are read at once where some are large. Each column makes a read cost more.
 _LEAST_LARGE_ROWS = 4
 _COLUMNS_PER_LARGE_ROW = 4
@@ -96,7 +97,7 @@ class FlatRows:
         others = [name for name in folder.names[1:] if name not in nested]
         rows = min(self.batch_rows, _MOST_BATCH_ROWS)
         batches = read_dense(self._engine, self.selected, replace(folder, names=direct), rows)
-        self._streams.append((direct, RowStream(_without_nulls(batches))))
+        self._streams.append((direct, RowStream(_as_sparse(batches))))
         if others:
             batches = read_sparse(
                 self._engine, self.selected, replace(folder, names=others), window
@@ -144,7 +145,7 @@ class FlatRows:
         return Difference(row, name, "row number", str(expected[row]), str(numbers[row]))
 
 
-def _without_nulls(batches: Iterator[list[Column]]) -> Iterator[list[Column]]:
+def _as_sparse(batches: Iterator[list[Column]]) -> Iterator[list[Column]]:
     for batch in batches:
         yield [SparseColumn.of(array) for array in batch]
 
@@ -210,9 +211,9 @@ def _is_long_and_sparse(selected: SelectedRows, values_per_row: int) -> bool:
     """Whether making cells of the nulls would take longer than going through the pages here."""
     width = len(selected.table.columns)
     return (
-        width >= _SPARSE_FROM_CELLS_PER_VALUE * values_per_row
-        and width * selected.rows >= _SPARSE_FROM_CELLS
-        and selected.rows >= _SPARSE_FROM_ROWS_PER_GROUP * len(selected.numbering)
+        width >= _LONG_TABLE_CELLS_PER_VALUE * values_per_row
+        and width * selected.rows >= _LONG_TABLE_CELLS
+        and selected.rows >= _LONG_TABLE_ROWS_PER_GROUP * len(selected.numbering)
     )
 
 

@@ -6,6 +6,7 @@ Writing is done on whole arrays, which is many times faster, and covers the comm
 
 from __future__ import annotations
 
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -35,9 +36,9 @@ _BYTES_AT_ONCE = 2 << 20
 
 def first_wrong_json(texts: pa.Array, values: pa.Array, node: Node) -> int | None:
     """The index of the first text that is not JSON for the value beside it."""
-    for start, count in small_runs(values, _BYTES_AT_ONCE):
-        some_texts = texts.slice(start, count)
-        some_values = values.slice(start, count)
+    for run in small_runs(values, attrgetter("nbytes"), _BYTES_AT_ONCE):
+        some_texts = texts[run]
+        some_values = values[run]
         doubtful = np.flatnonzero(~are_written_plainly(some_texts, some_values, node))
         if not len(doubtful):
             continue
@@ -48,7 +49,7 @@ def first_wrong_json(texts: pa.Array, values: pa.Array, node: Node) -> int | Non
             strict=True,
         ):
             if not holds(text, value, node):
-                return start + int(index)
+                return int(run.start + index)
     return None
 
 

@@ -17,6 +17,7 @@ from mapflat.parquet.schema import Node, Stored
 from mapflat.verification.arrays import array_of, lists_of, structs_of
 from mapflat.verification.engine import DuckDbEngine, SizedFile
 from mapflat.verification.leaf_entries import EntryReader, LeafEntries, LeafLevels
+from mapflat.verification.row_groups import row_groups_of
 from mapflat.verification.verdict import DamagedError, UnreadableError
 
 
@@ -33,15 +34,14 @@ def read_large_rows(
         nodes = [footer.schema.root.children[position] for position in columns]
         leaves = _leaves_of(footer.schema, columns)
         leaf_size = batch_size // len(leaves) + 1
-        for group in footer.decode(wire.FileOutline).row_groups:
-            if not group.num_rows:
+        for group in row_groups_of(footer, leaves.keys()):
+            if not group.rows:
                 continue
             leaf_rows = []
-            for number, leaf in leaves.items():
-                chunk = group.columns[number].meta or wire.ChunkOutline()
+            for leaf, chunk in zip(leaves.values(), group.chunks, strict=True):
                 blocks = EntryReader(engine, leaf, leaf_size).blocks(file.location.read, chunk)
                 leaf_rows.append(_LeafRows(blocks, leaf, leaf_size))
-            yield from _batches(nodes, leaf_rows, group.num_rows)
+            yield from _batches(nodes, leaf_rows, group.rows)
 
 
 def _leaves_of(schema: FileSchema, columns: Sequence[int]) -> dict[int, LeafLevels]:

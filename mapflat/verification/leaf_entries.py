@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from mapflat.parquet import wire
 from mapflat.parquet.wire import Physical
-from mapflat.verification.arrays import Numbers, numbers_of
+from mapflat.verification.arrays import Numbers, bytes_of, numbers_of, small_runs
 from mapflat.verification.engine import DuckDbEngine, RowStream
 from mapflat.verification.page_values import (
     BINARY,
@@ -135,8 +135,8 @@ class EntryReader:
         else:
             chunk = ValuePages([encoded], page.dictionary)
             for values in decode_values(self._engine, element, [chunk]):
-                for start, end in _runs_within(_sizes(values), self._block_size):
-                    yield values.slice(start, end - start)
+                for run in small_runs(_sizes(values), np.sum, self._block_size):
+                    yield values[run]
 
     def _from_dictionary(self, codes: EncodedValues, stored: EncodedValues) -> Iterator[pa.Array]:
         if self._dictionary is None:
@@ -144,8 +144,8 @@ class EntryReader:
             self._dictionary = decode_whole(self._engine, self._leaf.element, [chunk])
         sizes = _sizes(self._dictionary)
         for numbers in decode_codes(self._engine, codes, stored.count):
-            for start, end in _runs_within(sizes[numbers_of(numbers)], self._block_size):
-                yield self._dictionary.take(numbers.slice(start, end - start))
+            for run in small_runs(sizes[numbers_of(numbers)], np.sum, self._block_size):
+                yield self._dictionary.take(numbers[run])
 
     def _from_prefixes(self, data: memoryview, count: int) -> Iterator[EncodedValues]:
         """Plain pages of strings that are stored as a length of the one before, and an ending."""
@@ -158,14 +158,12 @@ class EntryReader:
         if lengths[0] or (lengths < 0).any() or (lengths[1:] > sizes[:-1]).any():
             raise damaged_page("has a prefix that is longer than the string before")
         string = b""
-        for start, end in _runs_within(sizes, self._block_size):
+        for run in small_runs(sizes, np.sum, self._block_size):
             plain = []
-            for length, ending in zip(
-                lengths[start:end].tolist(), endings[start:end].to_pylist(), strict=True
-            ):
+            for length, ending in zip(lengths[run].tolist(), endings[run].to_pylist(), strict=True):
                 string = string[:length] + ending
                 plain += [len(string).to_bytes(4, "little"), string]
-            yield EncodedValues(end - start, wire.PLAIN, b"".join(plain))
+            yield EncodedValues(run.stop - run.start, wire.PLAIN, b"".join(plain))
 
 
 def _end_of_deltas(data: memoryview) -> int:
@@ -189,16 +187,6 @@ def _end_of_deltas(data: memoryview) -> int:
 def _sizes(values: pa.Array) -> Numbers:
     """The bytes of each value."""
     if pa.types.is_large_string(values.type) or pa.types.is_large_binary(values.type):
-        offsets = np.frombuffer(values.buffers()[1], np.int64, len(values) + 1, 8 * values.offset)
+        offsets, _ = bytes_of(values)
         return np.diff(offsets)
     return np.full(len(values), values.nbytes // max(len(values), 1))
-
-
-def _runs_within(sizes: Numbers, limit: int) -> Iterator[tuple[int, int]]:
-    """The start and end of runs whose sizes add up to at most `limit`, or that are one element."""
-    before = np.concatenate([[0], np.cumsum(sizes)])
-    start = 0
-    while start < len(sizes):
-        end = max(int(before.searchsorted(before[start] + limit, "right")) - 1, start + 1)
-        yield start, end
-        start = end

@@ -15,9 +15,9 @@ from msgspec.structs import replace
 
 from mapflat.output.flat_file import FlatFile
 from mapflat.parquet import wire
-from mapflat.parquet.footer import encode_after_schema, encode_schema, framed
 from mapflat.parquet.schema import Stored
 from mapflat.storage.ranges import coalesce
+from mapflat.verification.one_column_file import LooseChunk, one_column_file
 from mapflat.verification.verdict import MismatchError
 
 # Forgetting what was proven costs only time.
@@ -113,7 +113,7 @@ def _is_all_null(chunk: _ClaimedChunk, shape: _LeafShape, pages: bytes) -> bool:
     import pyarrow.parquet as pq  # slow to import, and most files have no such chunk
 
     try:
-        alone = pq.ParquetFile(pa.BufferReader(_file_of(chunk, shape, pages)))
+        alone = pq.ParquetFile(pa.BufferReader(_without_statistics(chunk, shape, pages)))
         column = alone.read(use_threads=False).column(0).combine_chunks()
     except (pa.ArrowException, OSError):
         return False
@@ -124,9 +124,9 @@ def _is_all_null(chunk: _ClaimedChunk, shape: _LeafShape, pages: bytes) -> bool:
     return bool(column.null_count == len(column))
 
 
-def _file_of(chunk: _ClaimedChunk, shape: _LeafShape, pages: bytes) -> bytes:
+def _without_statistics(chunk: _ClaimedChunk, shape: _LeafShape, pages: bytes) -> bytes:
     """A Parquet file that has just this chunk, and no statistics."""
-    elements = [wire.SchemaElement(name="schema", num_children=1)]
+    elements = []
     for repetition in shape.repetitions[:-1]:
         elements.append(wire.SchemaElement(name="group", repetition=repetition, num_children=1))
     elements.append(
@@ -138,7 +138,4 @@ def _file_of(chunk: _ClaimedChunk, shape: _LeafShape, pages: bytes) -> bytes:
         )
     )
     meta = replace(chunk.meta, statistics=None)
-    meta.move_to(wire.FIRST_CHUNK)
-    group = wire.RowGroup(columns=[wire.ColumnChunk(meta=meta)], num_rows=chunk.rows)
-    contents = wire.FileMetaData(num_rows=chunk.rows, row_groups=[group])
-    return wire.MAGIC + pages + framed(encode_schema(elements) + encode_after_schema(contents))
+    return one_column_file(elements, [LooseChunk(meta, chunk.rows, [pages])])

@@ -14,9 +14,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from mapflat.parquet import wire
-from mapflat.parquet.footer import encode_after_schema, encode_schema, framed
 from mapflat.parquet.wire import Physical
 from mapflat.verification.engine import DuckDbEngine
+from mapflat.verification.one_column_file import LooseChunk, one_column_file
 from mapflat.verification.pages import EncodedValues, damaged_page
 
 INT32 = wire.SchemaElement(type=Physical.INT32.value)
@@ -47,7 +47,9 @@ def decode_values(
     if not missing:
         return
     batch_rows = _STRINGS_AT_ONCE if element.type == Physical.BYTE_ARRAY else _NUMBERS_AT_ONCE
-    for (values,) in engine.read_content(_file_of(element, chunks), batch_rows):
+    column = replace(element, name="v", repetition=wire.REQUIRED, field_id=None)
+    content = one_column_file([column], (_with_headers(column, chunk) for chunk in chunks))
+    for (values,) in engine.read_content(content, batch_rows):
         missing -= len(values)
         yield values
     if missing:
@@ -57,7 +59,7 @@ def decode_values(
 def decode_whole(
     engine: DuckDbEngine, element: wire.SchemaElement, chunks: Sequence[ValuePages]
 ) -> pa.Array:
-    """The same as one array."""
+    """The values of these chunks as one array, under the type that DuckDB gives to `element`."""
     batches = []
     size = 0
     for values in decode_values(engine, element, chunks):
@@ -81,33 +83,18 @@ def decode_levels(
     return decode_codes(engine, EncodedValues(count, wire.RLE_DICTIONARY, codes), highest + 1)
 
 
-def _file_of(element: wire.SchemaElement, chunks: Sequence[ValuePages]) -> bytes:
-    """A Parquet file with a row group for each of the chunks."""
-    blocks: list[bytes | memoryview] = [wire.MAGIC]
-    position = len(wire.MAGIC)
-    groups = []
-    for chunk in chunks:
-        start = position
-        meta = wire.ColumnMetaData(type=element.type or 0, num_values=chunk.count, path=["v"])
-        if chunk.dictionary:
-            header = _dictionary_header(chunk.dictionary)
-            blocks += header, chunk.dictionary.data
-            position += len(header) + len(chunk.dictionary.data)
-            meta.dictionary_offset = start
-        meta.data_offset = position
-        for page in chunk.pages:
-            if page.count:
-                header = _data_header(page)
-                blocks += header, page.data
-                position += len(header) + len(page.data)
-        meta.size = meta.uncompressed_size = position - start
-        columns = [wire.ColumnChunk(meta=meta)]
-        groups.append(wire.RowGroup(columns=columns, num_rows=meta.num_values))
-    column = replace(element, name="v", repetition=wire.REQUIRED, field_id=None)
-    schema = encode_schema([wire.SchemaElement(name="schema", num_children=1), column])
-    rows = sum(group.num_rows for group in groups)
-    rest = encode_after_schema(wire.FileMetaData(num_rows=rows, row_groups=groups))
-    return b"".join([*blocks, framed(schema + rest)])
+def _with_headers(column: wire.SchemaElement, chunk: ValuePages) -> LooseChunk:
+    meta = wire.ColumnMetaData(type=column.type or 0, num_values=chunk.count, path=[column.name])
+    blocks: list[bytes | memoryview] = []
+    if chunk.dictionary:
+        blocks += _dictionary_header(chunk.dictionary), chunk.dictionary.data
+        meta.dictionary_offset = wire.FIRST_CHUNK
+    meta.data_offset = wire.FIRST_CHUNK + sum(map(len, blocks))
+    for page in chunk.pages:
+        if page.count:
+            blocks += _data_header(page), page.data
+    meta.size = meta.uncompressed_size = sum(map(len, blocks))
+    return LooseChunk(meta, meta.num_values, blocks)
 
 
 def _dictionary_header(dictionary: EncodedValues) -> bytes:

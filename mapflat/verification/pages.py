@@ -5,6 +5,7 @@ This follows the Parquet specification, and shares nothing with the conversion's
 
 # Thrift's codec reads the annotations at run time, so they are not postponed.
 
+import gzip
 import zlib
 from collections.abc import Callable, Iterator
 from typing import Annotated
@@ -21,9 +22,11 @@ ReadRange = Callable[[int, int], bytes]
 
 NO_BYTES = memoryview(b"")
 
-_ARROW_CODECS = {1: "snappy", 4: "brotli", 6: "zstd", 7: "lz4_raw"}
+_ARROW_CODECS = {wire.SNAPPY: "snappy", 4: "brotli", wire.ZSTD: "zstd", 7: "lz4_raw"}
 _HADOOP_LZ4 = 5
-_GZIP_WINDOW = 31
+_BIT_PACKED = 4
+# All that Parquet defines. It never used the number 1.
+_ENCODINGS = frozenset({0, *range(2, 11)})
 # A header is far smaller than the first, unless its statistics have very long values.
 _HEADER_SIZES = (16 << 10, 16 << 20)
 
@@ -34,18 +37,34 @@ class _Version1Header(wire.Wire):
     definition_encoding: Annotated[int, 3] = -1
     repetition_encoding: Annotated[int, 4] = -1
 
+    @property
+    def is_valid(self) -> bool:
+        encodings = {self.encoding, self.definition_encoding, self.repetition_encoding}
+        return self.count >= 0 and encodings <= _ENCODINGS
+
 
 class _Version2Header(wire.Wire):
     count: Annotated[int, 1] = -1
+    nulls: Annotated[int, 2] = -1
+    rows: Annotated[int, 3] = -1
     encoding: Annotated[int, 4] = -1
     definition_size: Annotated[int, 5] = -1
     repetition_size: Annotated[int, 6] = -1
     is_compressed: Annotated[bool, 7] = True
 
+    @property
+    def is_valid(self) -> bool:
+        numbers = (self.count, self.nulls, self.rows, self.definition_size, self.repetition_size)
+        return min(numbers) >= 0 and self.encoding in _ENCODINGS
+
 
 class _DictionaryHeader(wire.Wire):
     count: Annotated[int, 1] = -1
     encoding: Annotated[int, 2] = -1
+
+    @property
+    def is_valid(self) -> bool:
+        return self.count >= 0 and self.encoding in (wire.PLAIN, wire.PLAIN_DICTIONARY)
 
 
 class _CommonHeader(wire.Wire):
@@ -55,6 +74,13 @@ class _CommonHeader(wire.Wire):
     version_1: Annotated[_Version1Header | None, 5] = None
     dictionary: Annotated[_DictionaryHeader | None, 7] = None
     version_2: Annotated[_Version2Header | None, 8] = None
+
+    @property
+    def is_valid(self) -> bool:
+        """Whether each required field is there and in range. Readers insist even on unused ones."""
+        details = (self.version_1, self.dictionary, self.version_2)
+        has_sizes = self.size >= 0 and self.uncompressed_size >= 0
+        return has_sizes and all(header.is_valid for header in details if header)
 
 
 _VERSION_1, _INDEX, _DICTIONARY, _VERSION_2 = range(4)
@@ -85,7 +111,9 @@ def data_pages(
     """The data pages of a chunk, each read when it is asked for."""
     dictionary = None
     position, end = chunk.extent
-    while position < end:
+    entries = 0
+    # A chunk's stated size may include padding after its last page.
+    while position < end and entries < chunk.num_values:
         header, body, position = _stored_page(read, position, end)
         size = header.uncompressed_size
         repetitions = definitions = NO_BYTES
@@ -94,7 +122,7 @@ def data_pages(
             continue
         if header.type == _DICTIONARY and header.dictionary and not dictionary:
             content = _decompressed(body, chunk.codec, size)
-            dictionary = _dictionary(header.dictionary, content)
+            dictionary = EncodedValues(header.dictionary.count, wire.PLAIN, content)
             continue
         if header.type == _VERSION_1 and header.version_1:
             details = header.version_1
@@ -112,8 +140,7 @@ def data_pages(
                 values = _decompressed(values, chunk.codec, size)
         else:
             raise damaged_page("is of no kind that may come there")
-        if details.count < 0:
-            raise damaged_page("does not say how many values it has")
+        entries += details.count
         yield SplitPage(
             details.count, repetitions, definitions, details.encoding, values, dictionary
         )
@@ -142,20 +169,16 @@ def _stored_page(read: ReadRange, start: int, end: int) -> tuple[_CommonHeader, 
             header = decoder.take(_CommonHeader)
         except (TException, EOFError, ValueError, TypeError, OverflowError):
             continue
+        if not header.is_valid:
+            break
         body_start = decoder.position
         body_end = body_start + header.size
         if body_end > len(block) and start + body_end <= end:
             block = read(start, start + body_end)
-        if not body_start <= body_end <= len(block):
+        if body_end > len(block):
             raise damaged_page("does not fit its chunk")
         return header, memoryview(block)[body_start:body_end], start + body_end
     raise damaged_page("has a damaged header")
-
-
-def _dictionary(header: _DictionaryHeader, content: memoryview) -> EncodedValues:
-    if header.count < 0 or header.encoding not in (wire.PLAIN, wire.PLAIN_DICTIONARY):
-        raise damaged_page("has a damaged header")
-    return EncodedValues(header.count, wire.PLAIN, content)
 
 
 def _split(data: memoryview, size: int) -> tuple[memoryview, memoryview]:
@@ -166,31 +189,54 @@ def _split(data: memoryview, size: int) -> tuple[memoryview, memoryview]:
 
 def _split_levels(data: memoryview, encoding: int) -> tuple[memoryview, memoryview]:
     """The levels that begin a page of version 1, and the rest."""
+    if encoding == _BIT_PACKED:
+        raise UnreadableError("its levels have the deprecated BIT_PACKED encoding")
     if encoding != wire.RLE:
-        raise UnreadableError("its levels have an encoding that Parquet has given up")
+        raise damaged_page("has levels in an encoding that is only for values")
     size, rest = _split(data, 4)
     return _split(rest, int.from_bytes(size, "little"))
 
 
 def _decompressed(body: memoryview, codec: int, size: int) -> memoryview:
     content: bytes | memoryview = body
-    # Of a Snappy page that is shorter than stated, Arrow would leave the rest to chance.
-    if size < 0 or (codec == wire.SNAPPY and varint_at(body, 0)[0] != size):
+    if size < 0:
         raise damaged_page("does not have its stated size")
     try:
         if codec == wire.GZIP:
-            content = zlib.decompress(body, _GZIP_WINDOW)
+            content = gzip.decompress(body)
         elif codec == _HADOOP_LZ4:
             content = b"".join(_hadoop_blocks(body))
         elif codec in _ARROW_CODECS:
-            content = pa.decompress(body, size, _ARROW_CODECS[codec], asbytes=True)
+            content = _decompressed_by_arrow(body, _ARROW_CODECS[codec], size)
         elif codec != wire.UNCOMPRESSED:
             raise damaged_page("has an unknown codec")
-    except (OSError, pa.ArrowInvalid, zlib.error):
+    except (OSError, EOFError, pa.ArrowInvalid, zlib.error):
         raise damaged_page("cannot be decompressed") from None
     if len(content) != size:
         raise damaged_page("does not have its stated size")
     return memoryview(content)
+
+
+def _decompressed_by_arrow(body: memoryview, codec: str, size: int) -> bytes:
+    """Exactly `size` bytes. Arrow refuses more, but would fill up fewer with whatever is there."""
+    if codec == "snappy":
+        is_short = varint_at(body, 0)[0] < size
+    elif codec == "zstd":
+        is_short = False  # for this codec alone, Arrow checks it
+    else:
+        is_short = size > 0 and _fits_in(size - 1, body, codec)
+    if is_short:
+        raise damaged_page("does not have its stated size")
+    content: bytes = pa.decompress(body, size, codec, asbytes=True)
+    return content
+
+
+def _fits_in(size: int, body: memoryview, codec: str) -> bool:
+    try:
+        pa.decompress(body, size, codec)
+    except (OSError, pa.ArrowInvalid):
+        return False
+    return True
 
 
 def _hadoop_blocks(body: memoryview) -> Iterator[bytes]:
@@ -200,5 +246,5 @@ def _hadoop_blocks(body: memoryview) -> Iterator[bytes]:
         end = 8 + int.from_bytes(body[4:8], "big")
         if end > len(body):
             raise UnreadableError("its LZ4 is not in Hadoop's blocks")
-        yield pa.decompress(body[8:end], size, "lz4_raw", asbytes=True)
+        yield _decompressed_by_arrow(body[8:end], "lz4_raw", size)
         body = body[end:]

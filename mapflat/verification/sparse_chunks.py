@@ -20,6 +20,7 @@ from mapflat.verification.arrays import Numbers, array_of
 from mapflat.verification.engine import DuckDbEngine, SizedFile
 from mapflat.verification.page_values import ValuePages, decode_whole
 from mapflat.verification.pages import EncodedValues, ReadRange, damaged_page, data_pages, varint_at
+from mapflat.verification.row_groups import row_groups_of
 from mapflat.verification.sparse import NO_ROWS, SparseColumn
 from mapflat.verification.verdict import DamagedError
 
@@ -46,14 +47,10 @@ class SparseFile:
         stored = footer.schema.stored.children
         self._elements = [stored[position].element for position in columns]
         leaves = [footer.schema.leaves[element.name].start for element in self._elements]
-        groups = footer.decode(wire.FileOutline).row_groups
-        if any(len(group.columns) != footer.schema.leaf_count for group in groups):
-            raise DamagedError("a row group has other columns than its file")
-        self.row_groups = [group.num_rows for group in groups]
-        self._chunks = [
-            [group.columns[leaf].meta or wire.ChunkOutline() for leaf in leaves] for group in groups
-        ]
-        # The same for columns of one type, which can be decoded together.
+        groups = row_groups_of(footer, leaves)
+        self.row_groups = [group.rows for group in groups]
+        self._chunks = [group.chunks for group in groups]
+        # Equal for columns of one type, which can be decoded together.
         self._types = [
             wire.encode(replace(element, name="", field_id=None)) + element.opaque
             for element in self._elements
@@ -101,7 +98,9 @@ class SparseFile:
                 block_start, block_end = next(blocks)
                 block = self._file.location.read(block_start, block_end)
             is_optional = self._elements[column].repetition == wire.OPTIONAL
-            rows, values = _without_nulls(read, chunks[column], self.row_groups[group], is_optional)
+            rows, values = _rows_and_values(
+                read, chunks[column], self.row_groups[group], is_optional
+            )
             yield _FilledChunk(column, rows, values)
 
     def _decoded(
@@ -121,7 +120,7 @@ class SparseFile:
             yield chunk.column, SparseColumn(len(window), rows[start:end], its_values)
 
 
-def _without_nulls(
+def _rows_and_values(
     read: ReadRange, chunk: wire.ChunkPlace, row_count: int, is_optional: bool
 ) -> tuple[Numbers, ValuePages]:
     """The rows of a chunk that have a value, and those values."""
@@ -156,7 +155,7 @@ def filled_rows(levels: memoryview, count: int) -> Numbers:
         header, position = varint_at(levels, position)
         is_packed = header & 1
         rows = min(header >> 1 << 3 if is_packed else header >> 1, count - row)
-        size = (rows + 7) // 8 if is_packed else 1
+        size = header >> 1 if is_packed else 1
         run = levels[position : position + size]
         if len(run) < size or (not is_packed and run[0] > 1):
             raise damaged_page("has damaged definition levels")

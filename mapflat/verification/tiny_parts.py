@@ -23,7 +23,7 @@ from mapflat.parquet.footer import (
 )
 from mapflat.parquet.schema import Stored
 from mapflat.verification.engine import DuckDbEngine, SizedFile
-from mapflat.verification.verdict import DamagedError
+from mapflat.verification.row_groups import row_groups_of
 
 # More would spare little time, and DuckDB holds all values of these rows at once.
 JOINED_ROWS = 512
@@ -116,14 +116,9 @@ def _row_groups(
         leaves: list[int] = []
         for column in columns:
             leaves += schema.leaves[schema.stored.children[column].element.name]
-        for group in footer.decode(wire.FileOutline).row_groups:
-            if len(group.columns) != schema.leaf_count:
-                raise DamagedError("a row group has other columns than its file")
-            chunks: list[wire.ChunkPlace] = [
-                group.columns[leaf].meta or wire.ChunkOutline() for leaf in leaves
-            ]
-            if group.num_rows:
-                yield schema, content, chunks, group.num_rows
+        for group in row_groups_of(footer, leaves):
+            if group.rows:
+                yield schema, content, group.chunks, group.rows
 
 
 def _elements_of(stored: Stored) -> Iterator[wire.SchemaElement]:

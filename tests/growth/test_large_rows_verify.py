@@ -17,7 +17,7 @@ from mapflat.verification.verdict import DamagedError
 from tests.support import footers
 from tests.support.generate import seeds
 from tests.support.lake import maps
-from tests.support.tamper import difference, published, verdict_of
+from tests.support.tamper import Output, difference, published, verdict_of
 
 SMALL = 'memory = "16MiB"'
 PREFIX_CODED = {"use_dictionary": False, "column_encoding": "DELTA_BYTE_ARRAY"}
@@ -117,6 +117,27 @@ def test_a_row_group_with_other_rows_than_stated_is_damaged(tmp_path, stated_row
         footers.items(footer, 4)[0][3] = [TType.I64, stated_rows]
     with pytest.raises(DamagedError):
         batches_of(tmp_path / "file", 100)
+
+
+def test_a_row_group_that_lacks_a_column_is_damaged(tmp_path):
+    pq.write_table(pa.table({"s": [{"a": 1, "b": 2}]}), tmp_path / "file")
+    with footers.edited(tmp_path / "file") as footer:
+        footers.items(footers.items(footer, 4)[0], 1).pop()
+    with pytest.raises(DamagedError, match="other columns than its file"):
+        batches_of(tmp_path / "file", 100)
+
+
+@pytest.mark.usefixtures("by_pages")
+def test_a_legacy_list_of_one_field_structs_is_compared_cell_by_cell(lake, monkeypatch):
+    monkeypatch.setattr(engine, "_COPIES_OF_A_BATCH", 2**40)
+    source = lake.write(pa.table({"l": [[1, None], None, [], [2]]})) / "part-00000.parquet"
+    with footers.edited(source) as footer:
+        footers.restyle(footer, "list", rename="array")
+    assert lake.migrate()["l_0_element"].to_pylist() == [1, None, None, 2]
+    verdict = verdict_of(lake)
+    assert (verdict.status, verdict.substitutes) == ("verified", ()), verdict.message
+    Output(lake).set("l_0_element", 3, 5)
+    assert difference(lake) == (3, "l_0_element", "2", "5")
 
 
 @pytest.mark.usefixtures("by_pages")

@@ -16,7 +16,7 @@ from mapflat.verification.sparse_chunks import SparseFile
 from mapflat.verification.task import ComparisonTask
 from tests.support import footers
 from tests.support.lake import maps, read
-from tests.support.tamper import difference, problem, published, verdict_of
+from tests.support.tamper import difference, forget_state, problem, published, verdict_of
 
 
 @pytest.fixture
@@ -42,8 +42,8 @@ def test_a_wide_sparse_table_is_read_that_way(lake, monkeypatch):
 
 
 def test_so_is_a_long_one_unless_its_dictionaries_hide_long_strings(lake, monkeypatch):
-    monkeypatch.setattr(flat_rows, "_SPARSE_FROM_CELLS", 0)
-    monkeypatch.setattr(flat_rows, "_SPARSE_FROM_ROWS_PER_GROUP", 0)
+    monkeypatch.setattr(flat_rows, "_LONG_TABLE_CELLS", 0)
+    monkeypatch.setattr(flat_rows, "_LONG_TABLE_ROWS_PER_GROUP", 0)
     spy = mock.Mock(wraps=flat_rows.read_dense)
     monkeypatch.setattr(flat_rows, "read_dense", spy)
     rows = ({f"k{n % 100}": "x" * 2_000} for n in range(3_000))
@@ -114,8 +114,7 @@ def test_a_value_is_found_in_another_row_and_under_any_statistic(lake):
 def test_no_changed_byte_of_a_chunk_passes_unless_pyarrow_reads_the_same(lake, step):
     toml = '[defaults]\ncompression = "none"'
     output = published(lake, one_key_a_row(24, 3), toml=toml)
-    for state in lake.dest.glob("_mapflat/datasets/*"):
-        state.unlink()
+    forget_state(lake)
     chunk = pq.read_metadata(output.path).row_group(0).column(1)
     start = chunk.dictionary_page_offset or chunk.data_page_offset
     sound = output.path.read_bytes()
@@ -125,6 +124,21 @@ def test_no_changed_byte_of_a_chunk_passes_unless_pyarrow_reads_the_same(lake, s
         output.path.write_bytes(content)
         if verdict_of(lake, toml).ok:
             assert read(output.path).equals(output.table), position - start
+
+
+@pytest.mark.usefixtures("always_sparse")
+def test_a_page_header_must_have_the_field_that_a_flat_column_does_not_use(lake):
+    toml = '[defaults]\ncompression = "none"'
+    output = published(lake, one_key_a_row(24, 3), toml=toml)
+    forget_state(lake)
+    start = pq.read_metadata(output.path).row_group(0).column(1).data_page_offset
+    sound = output.path.read_bytes()
+    assert sound[start + 15 : start + 17] == b"\x15\x06"  # the repetition levels' encoding
+    for bit in range(8):
+        content = bytearray(sound)
+        content[start + 15] ^= 1 << bit
+        output.path.write_bytes(content)
+        assert not verdict_of(lake, toml).ok, bit
 
 
 @pytest.mark.parametrize("version", ["1.0", "2.0"])
