@@ -85,6 +85,7 @@ def _state_after(state: DatasetState, switch: Switch, current: Version) -> Datas
 def remove_working_files(store: Store, dataset: str, *, keep_pieces: bool = False) -> None:
     """Delete a dataset's staged files and pieces. No unfinished switch may still need them."""
     store.require_lock()
-    store.incoming(dataset).delete_tree()
+    for folder in store.incoming_folders(dataset):
+        folder.delete_tree()
     if not keep_pieces:
         store.staging(dataset).delete_tree()

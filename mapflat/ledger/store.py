@@ -125,12 +125,25 @@ class Store:
     def retained_file(self, dataset: str, version: str, file: OutputFile) -> Location:
         return self.versions(dataset) / f"{version}/table{file.suffix}/{file.path}"
 
-    def incoming(self, dataset: str) -> Location:
-        """Where new files wait to be published."""
-        return self.dest / f"{STATE_FOLDER}/incoming/{key_of(dataset)}"
-
     def incoming_folder(self, dataset: str, version: str, suffix: str) -> Location:
-        return self.incoming(dataset) / f"{version}{suffix}"
+        """Where a version's new files for one output folder wait to be published.
+
+        No folder stands above it for the dataset: removing one takes a disk half a millisecond.
+        """
+        name = f"{key_of(dataset)}.{version}"
+        if suffix:  # which may be too long to add as it is
+            name += f".{key_of(suffix)}"
+        return self._incoming / name
+
+    def incoming_folders(self, dataset: str) -> list[Location]:
+        """Those of a dataset that are there, of any version."""
+        prefix = f"{key_of(dataset)}."  # no key has a dot
+        names = _folders_in(self._incoming)
+        return [self._incoming / name for name in names if name.startswith(prefix)]
+
+    @property
+    def _incoming(self) -> Location:
+        return self.dest / f"{STATE_FOLDER}/incoming"
 
     def staging(self, dataset: str) -> Location:
         """Where converted pieces wait to be consolidated."""
@@ -138,9 +151,7 @@ class Store:
 
     def keys_with_staging(self) -> set[str]:
         """The `key_of` each dataset that has pieces, whole or begun."""
-        staging = self.root / "staging"
-        begun = (path.partition("/")[0] for path in staging.unfinished_uploads())
-        return {*staging.listing().folders, *begun}
+        return _folders_in(self.root / "staging")
 
     def lock(self, dataset: str) -> Location:
         return self.root / f"locks/{key_of(dataset)}"
@@ -246,6 +257,12 @@ class Store:
         return _read_records(
             folder, paths, lambda data, url: decode(data, AuditEntry, url), damaged
         )
+
+
+def _folders_in(parent: Location) -> set[str]:
+    """The names of its folders, also of those that so far have only an unfinished upload."""
+    begun = (path.partition("/")[0] for path in parent.unfinished_uploads())
+    return {*parent.listing().folders, *begun}
 
 
 def _read_records(

@@ -98,7 +98,7 @@ def test_a_killed_workers_draft_is_not_published(lake):
     write_folders(lake, [1, 2])
 
     def leave_a_draft():
-        (folder,) = lake.dest.glob("_mapflat/incoming/*/*/k=01")
+        (folder,) = lake.dest.glob("_mapflat/incoming/*/k=01")
         (folder / ".mapflat-0123.tmp").write_bytes(b"half")
 
     lake.migrate(observer=At("validate", leave_a_draft))
@@ -123,7 +123,7 @@ def stopped_switch(lake, monkeypatch):
 
 def test_a_switch_that_lost_a_file_leaves_the_old_version_until_it_is_rebuilt(lake, stopped_switch):
     old, new = stopped_switch
-    next(lake.dest.glob("_mapflat/incoming/*/*/k=03/*")).unlink()
+    next(lake.dest.glob("_mapflat/incoming/*/k=03/*")).unlink()
     seen = []
     observer = At("convert", lambda: seen.extend(visible(lake.dest)))
     assert statuses(run(lake.source, lake.dest, observer=observer)) == ["published"]
