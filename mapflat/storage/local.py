@@ -24,6 +24,11 @@ _RENAME_EXCHANGE = 2
 _START_WRITING = 2
 _WRITTEN_AHEAD_AT_ONCE = 8 << 20
 
+# Linux caches a larger write in larger blocks of memory. A virtual machine hands those back to its
+# host while they are free, and fetching them again made writing up to six times as slow.
+_LARGEST_WRITE = 256 << 10
+_BUFFER_SIZE = _LARGEST_WRITE // 2
+
 _LOCK_POLL_SECONDS = 0.05
 
 
@@ -32,17 +37,23 @@ def _entry(name: str, info: os.stat_result) -> Entry:
     return Entry(name, info.st_size, f"{info.st_mtime_ns}-{info.st_ctime_ns}", info.st_mtime)
 
 
-class _WrittenAhead:
-    """A file that the disk starts on while it is written, which leaves fsync little to wait for."""
+class _NewFile:
+    """A file that is being written.
 
-    def __init__(self, file: BinaryIO) -> None:
+    If it is to be `durable`, the disk starts on it early, which leaves fsync little to wait for.
+    """
+
+    def __init__(self, file: BinaryIO, *, durable: bool) -> None:
         self._file = file
+        self._writes_ahead = durable and sys.platform == "linux"
         self._unstarted = 0
 
     def write(self, data: bytes | memoryview) -> None:
-        self._file.write(data)
-        self._unstarted += len(data)
-        if self._unstarted >= _WRITTEN_AHEAD_AT_ONCE and sys.platform == "linux":
+        view = memoryview(data).cast("B")
+        for start in range(0, len(view), _LARGEST_WRITE):
+            self._file.write(view[start : start + _LARGEST_WRITE])
+        self._unstarted += len(view)
+        if self._writes_ahead and self._unstarted >= _WRITTEN_AHEAD_AT_ONCE:
             # Only a hint. Any error shows in the fsync that follows.
             whole_file = ctypes.c_int64(0)
             libc = ctypes.CDLL(None)
@@ -131,8 +142,8 @@ class LocalLocation(Location):
 
     @contextmanager
     def create(self, *, durable: bool = False) -> Iterator[Writable]:
-        with self._replacement() as temporary, open(temporary, "wb", buffering=1 << 18) as file:
-            yield _WrittenAhead(file) if durable else file
+        with self._replacement() as temporary, open(temporary, "wb", _BUFFER_SIZE) as file:
+            yield _NewFile(file, durable=durable)
             if durable:
                 file.flush()
                 os.fsync(file.fileno())
