@@ -31,7 +31,7 @@ _WORTH_A_PROBE = 16 << 10
 _BYTES_PER_PROBE = 256 << 10
 _LARGEST_PROBE = 8 << 10
 _SKIMMING_MAY_COST = 1.2
-_MUCH_SMALLER = 1.25
+_MUCH_SMALLER = 1.5
 _NOISE = 0.88
 
 snappy: Compress = partial(pa.Codec("snappy").compress, asbytes=True)
