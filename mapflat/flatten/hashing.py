@@ -25,11 +25,14 @@ GOLDEN = U64(0x9E3779B97F4A7C15)
 _ODD = (np.array(0xD6E8FEB86659FD93, U64), np.array(0xA0761D6478BD642F, U64))
 
 
+# In bytes.
 _WIDEST_BLOCK = 128
-_SHORT = 2 * WORD
-_MANY = 4096
 _REMEMBERED = 4096
 _BLOCK = 512 << 10
+# So many strings of up to this length are quicker hashed a word at a time.
+_MANY_STRINGS = 4096
+_SHORT_LENGTH = 2 * WORD
+# Hashing strings where they lie copies their whole pool once, so it must have at most these bytes.
 _MOST_IN_PLACE = 8 << 20
 
 
@@ -97,7 +100,7 @@ def _byte_hashes(offsets: Array, content: Array) -> Array:
 
 def _hashes_at(starts: Array, lengths: Array, content: Array) -> Array:
     longest = int(np.maximum.reduce(lengths, initial=1))
-    if longest <= _SHORT and len(lengths) >= _MANY:
+    if longest <= _SHORT_LENGTH and len(lengths) >= _MANY_STRINGS:
         sums = _sums_by_word(starts, lengths, content, longest)
     else:
         sums = _sums_by_block(starts, lengths, content, longest)
@@ -162,7 +165,7 @@ def string_hashes(strings: pa.Array) -> Array:
 
 
 def _hashes_of_some(leaf: Vector) -> Array:
-    """Of a leaf that uses less than half of its pool."""
+    """The hashes of a leaf that uses less than half of its pool."""
     offsets, content = arr.string_parts(leaf.pool)
     has_every_other = not leaf.distinct and len(offsets) == 2 * leaf.length + 2
     if not has_every_other or len(content) > _MOST_IN_PLACE:

@@ -22,6 +22,8 @@ from mapflat.parquet.arrays import Array, Mask
 
 # With this bit set, `[` and `]` read as `{` and `}`.
 _CURLY = np.uint8(0x20)
+# Each bracket or backslash takes some 30 bytes here, and one huge row cannot be taken in runs.
+_MOST_SPECIAL_BYTES = 2 << 20
 
 
 class NestedObjects(NamedTuple):
@@ -33,6 +35,11 @@ class NestedObjects(NamedTuple):
     is_array: Mask
     is_escaped: Mask  # a string with a backslash
 
+    @property
+    def are_simple(self) -> bool:
+        """Whether they needed no disguise."""
+        return not (self.is_object.any() or self.is_array.any() or self.is_escaped.any())
+
 
 def parse_nested(texts: pa.LargeBinaryArray) -> NestedObjects | None:
     """The parsed objects, or None unless all are simple in disguise and no key has an escape.
@@ -40,8 +47,11 @@ def parse_nested(texts: pa.LargeBinaryArray) -> NestedObjects | None:
     All must have passed `may_be_nested`.
     """
     offsets, content = arr.string_parts(texts)
-    if _count_brackets_and_backslashes(content) == len("{}") * len(texts):
+    special_bytes = _count_brackets_and_backslashes(content) - len("{}") * len(texts)
+    if not special_bytes:
         return _without_disguise(json_simple.parse_simple(texts))
+    if special_bytes > _MOST_SPECIAL_BYTES:
+        return None
 
     escapes = _escapes(content)
     is_quote = content == QUOTE
@@ -77,7 +87,7 @@ def parse_nested(texts: pa.LargeBinaryArray) -> NestedObjects | None:
 
 
 def _count_brackets_and_backslashes(content: Array) -> int:
-    """And any `|`, which lies between the curly brackets as a backslash does between the others."""
+    """The number of brackets and backslashes. It counts `|` too, whose code is among theirs."""
     distances = content | _CURLY
     distances -= np.uint8(OPEN)
     return int(np.count_nonzero(distances <= CLOSE - OPEN))
@@ -101,7 +111,7 @@ def _escapes(content: Array) -> Array:
 
 
 def _edges_of_nested_values(offsets: Array, content: Array, quotes: Array) -> Array | None:
-    """The positions of the brackets that begin and end them, or None unless they pair up."""
+    """The positions of each nested value's outer brackets, or None unless they pair up."""
     folded = content | _CURLY
     is_bracket = (folded == OPEN) | (folded == CLOSE)
     is_bracket[offsets[:-1]] = False

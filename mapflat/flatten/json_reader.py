@@ -27,15 +27,14 @@ from mapflat.parquet.vector import Vector
 from mapflat.tuning import DEFAULT_TUNING, Tuning
 
 # A fraction with more digits than a double has, a number too small for one, or the integer -0.
+# It also matches inside strings. That must stay so, or new rows would differ from published ones.
 _LONG_FRACTIONS = "|".join(rf"[1-9]\d{{{n - 1}}}\.\d{{{18 - n}}}" for n in range(1, 18))
 _INEXACT = (
     rf"[:,\[]\s*-?({_LONG_FRACTIONS}|0\.0*[1-9]\d{{17}}|\d{{18,}}[.eE]"
     r"|[\d.]+[eE]-0*([3-9]|[1-9]\d+)\d\d)|[:,\[]\s*-0\s*[,}\]]"
 )
-# What DuckDB accepts though it is not JSON: a trailing comma, NaN or infinity.
-_LENIENT = r",\s*[}\]]|(?i:nan|inf)"
-# Either of those, outside strings.
-_NOT_FOR_DUCKDB = rf'(?s)^([^"]|"([^"\\]|\\.)*")*({_INEXACT}|{_LENIENT})'
+# What DuckDB accepts outside strings though it is not JSON: a trailing comma, NaN or infinity.
+_LENIENT = r'(?s)^([^"]|"([^"\\]|\\.)*")*(,\s*[}\]]|(?i:nan|inf))'
 # The numbers that int64, or a double, is sure to hold. Any other stays JSON text.
 _INTEGER = r"^(0|-?[1-9]\d{0,17}|-?[1-8]\d{18})$"
 _FLOAT = r"\.\d+$|[eE][-+]?[012]?\d?\d$"
@@ -56,10 +55,13 @@ _STRINGS = Node("", scalar=types.STRING)
 
 
 class JsonReader:
-    """Parses JSON. It connects to DuckDB, in memory, only once some text is not simple."""
+    """Parses JSON. It connects to DuckDB, in memory, only once some text needs it.
+
+    An *easy* text is one that a fast path takes: that of `json_simple`, or that of `json_nested`.
+    """
 
     def __init__(self, tuning: Tuning = DEFAULT_TUNING, *, codes_keys: bool = True) -> None:
-        """Finding a dictionary of the keys takes longer than hashing them, if that is all."""
+        """Without `codes_keys`, keys get no dictionary. That is quicker if they are only hashed."""
         self._codes_keys = codes_keys
         self._at_once = tuning.json_parsed_at_once
         self._expects_easy = True
@@ -91,7 +93,7 @@ class JsonReader:
         return Vector(len(texts), None, _offsets(arrays), children)
 
     def runs(self, texts: pa.LargeBinaryArray, node: Node) -> Iterator[Vector]:
-        """The values that `to_json` wrote as `texts`, a megabyte of them at a time."""
+        """The values that `to_json` wrote as `texts`, in short runs."""
         # Runs that are not joined again can be short enough to stay in the processor's cache.
         runs = arr.string_blocks(texts, self._at_once // 4)
         return (self.parse(run, node) for run in runs)
@@ -145,7 +147,7 @@ class JsonReader:
 
     def _are_exact_objects(self, texts: pa.Array) -> Mask:
         """Which texts are JSON objects that parse without losing a digit."""
-        are_exact = arr.matches(texts, r"^\s*\{") & ~arr.matches(texts, _NOT_FOR_DUCKDB)
+        are_exact = arr.matches(texts, r"^\s*\{") & ~arr.matches(texts, f"{_INEXACT}|{_LENIENT}")
         if are_exact.any():
             (are_valid,) = self._select("json_valid(j)", _where(texts, are_exact))
             are_exact[are_exact] = arr.numbers(are_valid, np.bool_)
@@ -189,6 +191,8 @@ class JsonReader:
         objects = json_nested.parse_nested(texts)
         if objects is None:
             return None
+        if not objects.are_simple and arr.matches(texts, _INEXACT).any():
+            return None
         choices = node.item.children
         has_object_choice = len(choices) > _OBJECT
         is_object = objects.is_object if has_object_choice else np.zeros_like(objects.is_object)
@@ -213,11 +217,11 @@ class JsonReader:
         return self._with_keys(objects.disguised, values, node)
 
     def _rewritten(self, values: Substrings) -> Vector | None:
-        """Arrays or objects as DuckDB writes them, or None unless all are valid and exact."""
+        """Arrays or objects as DuckDB writes them, or None unless all are valid."""
         if not len(values.starts):
             return vec.nulls(_STRINGS, 0)
         texts = values.to_arrow()
-        if arr.matches(texts, _NOT_FOR_DUCKDB).any():
+        if arr.matches(texts, _LENIENT).any():
             return None
         (rewritten,) = self._select("try(json(j))", texts)
         if rewritten.null_count:

@@ -52,7 +52,7 @@ class PaddedText:
         return next(self.words_from(positions, words))
 
     def words_from(self, positions: Array, words: int = 0) -> Iterator[Array]:
-        """The same, and then each next word, as far as the margin goes.
+        """The words that `word_at` gives, and then each next one, as far as the margin goes.
 
         A word is joined from the two aligned ones that it lies in, which numpy fetches far faster.
         """

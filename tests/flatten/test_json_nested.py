@@ -19,7 +19,7 @@ from tests.support.generate import seeds
 # Objects in the third level stay JSON.
 OBJECT = tables._json_object(2)
 PARSED = Node("j", "union", (OBJECT, Node("text", scalar=types.STRING)))
-WORDS = [*'a:, {}[]#"\\\n/é😀', "nan", ":-0}", "\\u", "longer than a word"]
+WORDS = [*'a:, {}[]#"\\\n/é😀', "nan", "\\u", "longer than a word"]
 
 
 @pytest.fixture(scope="module")
@@ -119,10 +119,16 @@ def test_what_only_its_disguise_makes_simple_is_refused(reader, texts):
 
 
 def test_rows_that_the_fast_path_refuses_do_not_change_the_others():
-    texts = ['{"a":{"b":"x:-0}"}}', "[1]", '{"a":[1,]}', '{"\\u00e9":[1.50]}']
+    texts = ['{"a":{"b":"x"}}', "[1]", '{"a":[1,]}', '{"\\u00e9":[1.50]}']
     kept, written = parsed(JsonReader(), texts)
     assert kept == [0, 1, 1, 0]
     assert (written[0], written[3]) == (texts[0].encode(), '{"é":[1.5]}'.encode())
+
+
+@pytest.mark.parametrize("neighbour", ['{"a":1}', '{"a":[1]}', "[1]"])
+def test_a_string_like_an_inexact_number_keeps_a_nested_row_as_text_as_it_always_has(neighbour):
+    kept, _ = parsed(JsonReader(), ['{"o":{"s":"[1, -0]"}}', '{"s":"[1, -0]"}', neighbour])
+    assert kept[:2] == [1, 0]
 
 
 @pytest.mark.parametrize("seed", seeds(3))
