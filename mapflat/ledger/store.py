@@ -138,7 +138,7 @@ class Store:
     def incoming_folders(self, dataset: str) -> list[Location]:
         """Those of a dataset that are there, of any version."""
         prefix = f"{key_of(dataset)}."  # no key has a dot
-        names = _folders_in(self._incoming)
+        names = _whole_or_begun_folders(self._incoming)
         return [self._incoming / name for name in names if name.startswith(prefix)]
 
     @property
@@ -151,7 +151,7 @@ class Store:
 
     def keys_with_staging(self) -> set[str]:
         """The `key_of` each dataset that has pieces, whole or begun."""
-        return _folders_in(self.root / "staging")
+        return _whole_or_begun_folders(self.root / "staging")
 
     def lock(self, dataset: str) -> Location:
         return self.root / f"locks/{key_of(dataset)}"
@@ -259,7 +259,7 @@ class Store:
         )
 
 
-def _folders_in(parent: Location) -> set[str]:
+def _whole_or_begun_folders(parent: Location) -> set[str]:
     """The names of its folders, also of those that so far have only an unfinished upload."""
     begun = (path.partition("/")[0] for path in parent.unfinished_uploads())
     return {*parent.listing().folders, *begun}

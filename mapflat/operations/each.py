@@ -35,8 +35,8 @@ _MEMORY_WHILE_WAITING = 8 * _SMALL_SIZE
 # A batch's first and last datasets overlap with fewer others, and its results come only at its end.
 _ROUNDS_PER_BATCH = 4
 # A worker idles between tasks, so of many datasets it takes a few at a time.
-_MOST_IN_TURN = 4
-_FEWEST_BATCHES = 25
+_MOST_IN_A_BATCH = 4
+_FEWEST_BATCHES_PER_WORKER = 25
 
 
 def is_small(dataset: Dataset, bytes_to_read: int | None = None) -> bool:
@@ -120,7 +120,7 @@ def _batches(
 ) -> Iterator[list[Dataset]]:
     """The datasets in batches, one to a task, that are sized so that the workers end together."""
     per_worker = math.ceil(len(datasets) / capacity.workers)
-    size = min(max(per_worker // _FEWEST_BATCHES, 1), _MOST_IN_TURN)
+    size = min(max(per_worker // _FEWEST_BATCHES_PER_WORKER, 1), _MOST_IN_A_BATCH)
     if overlapped > 1:
         batches_per_worker = math.ceil(per_worker / (_ROUNDS_PER_BATCH * overlapped))
         size = math.ceil(per_worker / batches_per_worker)

@@ -45,7 +45,9 @@ UNIFORM_CODECS: dict[str, tuple[int, Compress]] = {
 
 
 _CODECS = {wire.SNAPPY: "snappy", wire.GZIP: "gzip", wire.ZSTD: "zstd"}
-CODECS_WE_WRITE = (wire.UNCOMPRESSED, *_CODECS)
+# Those for which `decompress_all` refuses a page that is shorter than it claims. For gzip, Arrow
+# would fill the rest with whatever was in memory.
+CODECS_WITH_CHECKED_SIZES = (wire.UNCOMPRESSED, wire.SNAPPY, wire.ZSTD)
 
 
 def decompress_all(codec: int, pages: list[memoryview], sizes: list[int]) -> list[memoryview]:
@@ -54,6 +56,8 @@ def decompress_all(codec: int, pages: list[memoryview], sizes: list[int]) -> lis
         return pages
     if codec not in _CODECS:
         raise damaged("a chunk has a codec that mapflat does not write")
+    if codec == wire.SNAPPY and not all(map(_begins_with_its_size, pages, sizes)):
+        raise damaged("a page does not have its stated size")
     decompress = partial(pa.Codec(_CODECS[codec]).decompress, asbytes=True)
     if codec != wire.ZSTD:
         return [memoryview(page) for page in map(decompress, pages, sizes)]
@@ -61,6 +65,11 @@ def decompress_all(codec: int, pages: list[memoryview], sizes: list[int]) -> lis
     whole = memoryview(decompress(b"".join(pages), sum(sizes)))
     edges = itertools.accumulate(sizes, initial=0)
     return [whole[start:end] for start, end in itertools.pairwise(edges)]
+
+
+def _begins_with_its_size(snappy_page: memoryview, size: int) -> bool:
+    encoded = wire.varint(size)
+    return snappy_page[: len(encoded)] == encoded
 
 
 def _frames(options: dict[int, int]) -> Compress:

@@ -99,14 +99,14 @@ class Coder:
             yield self._fixed(run, scalar) if _may_pay_to_code(run) else Values(run, bounds)
 
     def _fixed(self, data: Array, scalar: Scalar) -> Values:
-        factorized = self._factorize(data) if _may_pay_to_code(data) else None
+        factorized = self._factorize(data, scalar) if _may_pay_to_code(data) else None
         if factorized is None:
             return Values(data, statistics.fixed_bounds(data, scalar, (0, len(data)))[0])
         distinct, codes = factorized
         (bounds,) = statistics.fixed_bounds(distinct, scalar, (0, len(distinct)))
         return Values(_narrow(codes, len(distinct)), bounds, distinct.tobytes(), len(distinct))
 
-    def _factorize(self, data: Array) -> Factorized | None:
+    def _factorize(self, data: Array, scalar: Scalar) -> Factorized | None:
         """The distinct values and each value's code, if values repeat enough for that to pay."""
         sample = _sorted_sample(data)
         repeats = int(np.count_nonzero(sample[1:] == sample[:-1]))
@@ -114,7 +114,9 @@ class Coder:
             return None
         factorized = None
         if data.dtype.kind == "i":
-            factorized = by_distance(data, sample)
+            # In the unsigned order, an unused entry could be taken for a bound.
+            if scalar.kind != "uint":
+                factorized = by_distance(data, sample)
             factorized = factorized or self._factorizer.narrow_integers(data)
         factorized = factorized or self._factorizer.any_values(data)
         if factorized and len(factorized.distinct) <= len(data) // 2:

@@ -25,7 +25,7 @@ _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Factorized(NamedTuple):
-    distinct: Array
+    distinct: Array  # from `by_distance`, also some that no code stands for
     codes: Array
 
 

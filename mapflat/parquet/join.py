@@ -7,6 +7,7 @@ one file it does so once.
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
@@ -27,6 +28,7 @@ from mapflat.parquet.schema import Node
 
 # parquet-mr before 1.2.9 left a page header out of a chunk's size, so readers read on a little.
 _OVERRUN = 100
+_LATER_PARQUET_MR = re.compile(rb"parquet-mr version (1\.([3-9]|[1-9]\d)|[2-9])\.")
 _LONG_STRING = 24
 # A page header may hold four bounds, which writers leave out from 4 KiB on.
 _LONGEST_HEADER = 17 << 10
@@ -53,6 +55,11 @@ def extent(chunks: Iterable[wire.ChunkPlace | None], file_size: int) -> tuple[in
     if not 0 <= start <= end <= file_size:
         raise damaged("a column chunk lies outside the file")
     return start, min(end + _OVERRUN, file_size)
+
+
+def may_understate_sizes(writer: bytes) -> bool:
+    """Whether this writer's chunks may go on past their stated ends."""
+    return b"parquet-mr" in writer.lower() and not _LATER_PARQUET_MR.match(writer)
 
 
 def swells(excerpt: Excerpt) -> bool:

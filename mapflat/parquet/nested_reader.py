@@ -20,7 +20,7 @@ from mapflat.errors import MapflatError
 from mapflat.parquet import arrays as arr
 from mapflat.parquet import types, wire
 from mapflat.parquet.arrays import Array
-from mapflat.parquet.compression import CODECS_WE_WRITE, decompress_all
+from mapflat.parquet.compression import CODECS_WITH_CHECKED_SIZES, decompress_all
 from mapflat.parquet.pages import Page, split_pages
 from mapflat.parquet.reader import as_shown, decoding, is_dictionary_coded
 from mapflat.parquet.required_column import RequiredColumn
@@ -88,7 +88,7 @@ class _Leaf:
     """A chunk, split into its values and the repetition levels of each page."""
 
     def __init__(self, shape: _Shape, chunk: wire.ColumnMetaData, data: bytes) -> None:
-        _require(chunk.codec in CODECS_WE_WRITE)
+        _require(chunk.codec in CODECS_WITH_CHECKED_SIZES)
         self._shape = shape
         self._chunk = chunk
         self._values = RequiredColumn()

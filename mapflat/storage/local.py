@@ -142,7 +142,10 @@ class LocalLocation(Location):
 
     @contextmanager
     def create(self, *, durable: bool = False) -> Iterator[Writable]:
-        with self._replacement() as temporary, open(temporary, "wb", _BUFFER_SIZE) as file:
+        with (
+            self._replacement() as temporary,
+            open(temporary, "wb", buffering=_BUFFER_SIZE) as file,
+        ):
             yield _NewFile(file, durable=durable)
             if durable:
                 file.flush()

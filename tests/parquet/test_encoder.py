@@ -92,3 +92,12 @@ def test_compression_suits_the_order_of_the_values(lake, values, most):
     lake.write(table := pa.table({"v": values}))
     assert lake.migrate().equals(table)
     assert lake.files()[0].stat().st_size / len(values) < most
+
+
+@pytest.mark.parametrize("kind", ["i4", "u4"])
+def test_bounds_are_values_of_the_column_and_not_unused_entries_of_its_dictionary(lake, kind):
+    values = np.append(np.arange(20_000) % 95 + 5, -3).astype(kind)
+    lake.write(pa.table({"n": values}))
+    assert np.array_equal(lake.migrate()["n"], values)
+    statistics = pq.read_metadata(lake.files()[0]).row_group(0).column(0).statistics
+    assert (statistics.min, statistics.max) == (values.min(), values.max())

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from msgspec.structs import replace
 
 from mapflat.errors import MapflatError
 from mapflat.parquet import arrays, nested_reader, wire
@@ -16,6 +17,7 @@ from mapflat.parquet.conform import conform
 from mapflat.parquet.footer import FooterReader
 from mapflat.parquet.julian import Calendar
 from mapflat.parquet.nested_encoder import to_arrow
+from mapflat.parquet.pages import split_pages
 from mapflat.parquet.reader import PageReader, decoding
 from tests.support.generate import Values, random_field, seeds
 
@@ -81,7 +83,8 @@ def test_a_column_without_nulls_reads_as_on_the_general_path(seed):
     data = random_file(r, FullValues(r))
     chunks = FooterReader().parse(data).decode(wire.FileMetaData).row_groups[0].chunks
     # Version 2 pages hold booleans in runs, an encoding that the fast path leaves alone.
-    may_decline = any(chunk.type == wire.Physical.BOOLEAN for chunk in chunks)
+    has_booleans = any(chunk.type == wire.Physical.BOOLEAN for chunk in chunks)
+    may_decline = has_booleans or chunks[0].codec == wire.GZIP
     general = decoded(data, fast=False)
     assert general
     assert decoded(data, fast=True) in ([general, None] if may_decline else [general])
@@ -113,6 +116,28 @@ def test_a_page_with_a_wrong_checksum_is_declined():
     position = data.index((0x0123456789).to_bytes(8, "little"), 200)
     assert decoded(data, fast=True)
     assert decoded(data[:position] + b"\x00" + data[position + 1 :], fast=True) is None
+
+
+@pytest.mark.parametrize("codec", ["snappy", "zstd", "gzip"])
+def test_a_page_that_is_shorter_than_it_claims_is_declined(codec):
+    table = pa.table({"c": [[n, n] for n in range(100)]})
+    options = {"compression": codec, "use_dictionary": False, "data_page_version": "1.0"}
+    data = file_of(table, **options)
+    footer = FooterReader().parse(data)
+    (chunk,) = footer.decode(wire.FileMetaData).row_groups[0].chunks
+    ((page,),) = split_pages(data[slice(*chunk.extent)], [chunk.size])
+    content = pa.decompress(page.body, page.header.uncompressed_size, codec)
+
+    def read(page_content):
+        body = pa.compress(page_content, codec, asbytes=True)
+        stored = wire.encode(replace(page.header, size=len(body))) + body
+        schema = footer.schema
+        return nested_reader.read_without_nulls(
+            schema.stored.children[0], schema.root.children[0], [chunk], lambda _: stored
+        )
+
+    assert read(content[:-80]) is None
+    assert codec == "gzip" or read(content).to_pylist() == table["c"].to_pylist()
 
 
 @pytest.mark.parametrize("writer", ["pyarrow", "duckdb"])

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 from mapflat.pipeline.convert import regular_keys
-from tests.support import reference
+from tests.support import footers, reference
 from tests.support.generate import seeds
 from tests.support.lake import maps
 
@@ -69,3 +69,16 @@ def test_large_parts(lake, skipped, odd):
     regular = part(r, 1500, "abc")
     assert_flat_like_the_reference(lake, [regular, ODD_PARTS[odd](r, 1500), regular[::-1]])
     assert sum(skipped) == (3000 if odd == "none" else 1500)
+
+
+def test_keys_past_the_end_that_early_parquet_mr_states_are_read(lake):
+    regular = [{"a": 1, "b": 2}] * 40
+    odd = maps(*regular[1:], {"b": 2, "a": 1})
+    folder = lake.write(odd, *[maps(*regular)] * 9, compression="none")
+    for file in folder.glob("*.parquet"):
+        with footers.edited(file) as footer:
+            footer[6][1] = b"parquet-mr version 1.2.8"
+            keys = footers.items(footers.items(footer, 4)[0], 1)[0][3][1]
+            keys[7][1] -= 13  # the size of the chunk, less that of a page header
+    flat = lake.migrate()
+    assert (set(flat["m_a"].to_pylist()), set(flat["m_b"].to_pylist())) == ({1}, {2})

@@ -106,7 +106,7 @@ class LargeRowGroup(OpenRowGroup, frozen=True, kw_only=True):
             return SourceChunk.of(node, chunk, self.reader.stored_bytes(chunk), self.writer)
 
     def read(self, leaves: range) -> pa.Array:
-        """The top-level column that has these leaves, without its other ones."""
+        """A top-level column, with only the fields that have these leaves."""
         return arr.unchunked(self.reader.read(self.source.number, leaves).column(0))
 
     def read_without_nulls(self, node: Node) -> pa.Array | None:

@@ -18,7 +18,7 @@ from mapflat.parquet import types, wire
 from mapflat.parquet import vector as vec
 from mapflat.parquet.conform import raw_leaf
 from mapflat.parquet.footer import FileSchema
-from mapflat.parquet.join import Excerpt, join
+from mapflat.parquet.join import Excerpt, join, may_understate_sizes
 from mapflat.parquet.keys import coded_keys
 from mapflat.parquet.reader import PageReader
 from mapflat.parquet.vector import Vector
@@ -43,7 +43,8 @@ class KeySkipper:
         """The top-level column that has these leaves."""
         chunk = group.chunks[leaves.start]
         may_be_regular = chunk.size * _FEWEST_KEYS_PER_BYTE < chunk.num_values
-        if not may_be_regular or leaves.start not in group.schema.string_key_leaves:
+        has_string_keys = leaves.start in group.schema.string_key_leaves
+        if not may_be_regular or not has_string_keys or may_understate_sizes(group.writer):
             return group.read(leaves)
         keys = self._by_key_leaf[group.schema, leaves.start]
         signature = (chunk.codec, chunk.num_values, group.reader.stored_bytes(chunk))
@@ -63,7 +64,7 @@ class KeySkipper:
         reader = PageReader(data, footer)
         leaves = [leaf for name in names for leaf in schema.leaves[name]]
         skipped: dict[int, int] = {}  # the number of keys, by leaf
-        if len(excerpts) >= _FEWEST_TINY_GROUPS:
+        if len(excerpts) >= _FEWEST_TINY_GROUPS and not may_understate_sizes(writer):
             for leaf in schema.string_key_leaves.intersection(leaves):
                 keys = self._by_key_leaf[schema, leaf]
                 chunks = [excerpt.group.columns[leaf].meta for excerpt in excerpts]
