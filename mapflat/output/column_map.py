@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import functools
+from typing import Any
 
+import msgspec
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from mapflat.errors import RefusedError
 from mapflat.flatten.columns import FlatTable
@@ -49,20 +52,48 @@ class ColumnMap(Struct, frozen=True, kw_only=True):
         return self.format == 1
 
 
+class _StoredColumnMap(ColumnMap, frozen=True, kw_only=True):
+    """A column map whose table, which the files of a folder share, is left as JSON."""
+
+    table: msgspec.Raw  # type: ignore[assignment]
+
+
+def encoded(column_map: ColumnMap) -> bytes:
+    fields: dict[str, Any] = asdict(column_map) | {"table": _encoded_table(column_map.table)}
+    return msgspec.json.encode(_StoredColumnMap(**fields))
+
+
+@functools.lru_cache(maxsize=2)
+def _encoded_table(table: FlatTable) -> msgspec.Raw:
+    return msgspec.Raw(msgspec.json.encode(table))
+
+
 def column_map_of(head: wire.FileHead, where: str) -> ColumnMap:
     """The column map in a footer. Refused if there is none, or if it cannot describe columns."""
     stored = head.key_values.get(KEY)
     if stored is None:
         raise RefusedError("the file has no column map", "Use files that mapflat wrote.", where)
-    column_map = decode(stored, ColumnMap, where, FORMAT)
-    if flaw := _flaw_in(column_map.table):
-        raise RefusedError(
-            f"its column map is damaged: {flaw}", "Restore the file from a backup.", where
-        )
-    return column_map
+    column_map = decode(stored, _StoredColumnMap, where, FORMAT)
+    try:
+        table = _decoded_table(bytes(column_map.table))
+    except msgspec.DecodeError as error:
+        raise _damaged(error, where) from None
+    if flaw := _flaw_in(table):
+        raise _damaged(flaw, where)
+    fields: dict[str, Any] = asdict(column_map) | {"table": table}
+    return ColumnMap(**fields)
 
 
-# The files of a folder all have the same table.
+def _damaged(flaw: object, where: str) -> RefusedError:
+    cause = f"its column map is damaged: {flaw}"
+    return RefusedError(cause, "Restore the file from a backup.", where)
+
+
+@functools.lru_cache(maxsize=2)
+def _decoded_table(text: bytes) -> FlatTable:
+    return msgspec.json.decode(text, type=FlatTable)
+
+
 @functools.lru_cache(maxsize=2)
 def _flaw_in(table: FlatTable) -> str | None:
     """What keeps a table that decodes from describing any columns."""

@@ -96,10 +96,11 @@ class Coder:
         all_bounds = statistics.fixed_bounds(data, scalar, edges)
         for (start, end), bounds in zip(itertools.pairwise(edges), all_bounds, strict=True):
             run = data[start:end]
-            yield self._fixed(run, scalar) if _may_pay_to_code(run) else Values(run, bounds)
+            yield Values(run, bounds) if len(run) < _FEW_NUMBERS else self._fixed(run, scalar)
 
     def _fixed(self, data: Array, scalar: Scalar) -> Values:
-        factorized = self._factorize(data, scalar) if _may_pay_to_code(data) else None
+        is_long = len(data) >= _FEW_NUMBERS and data.nbytes >= _WORTH_A_DICTIONARY
+        factorized = self._factorize(data, scalar) if is_long and data.itemsize > 2 else None
         if factorized is None:
             return Values(data, statistics.fixed_bounds(data, scalar, (0, len(data)))[0])
         distinct, codes = factorized
@@ -202,10 +203,6 @@ def _own_dictionaries(
             yield Values(_narrow(new_codes[start:end], size), bounds, dictionary, size)
         else:
             yield Values(vec.NOTHING, statistics.UNKNOWN)
-
-
-def _may_pay_to_code(data: Array) -> bool:
-    return len(data) >= _FEW_NUMBERS and data.nbytes >= _WORTH_A_DICTIONARY and data.itemsize > 2
 
 
 def _sorted_sample(data: Array) -> Array:

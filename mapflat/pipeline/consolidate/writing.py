@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -83,7 +82,7 @@ class _FlatFileWriter:
         described = replace(task.column_map, partition=plan.partition)
         if described.suffix == MAIN_FOLDER:
             described = replace(described, ranges=plan.ranges, row_groups=plan.row_groups)
-        our_keys = task.version_stamp | {column_map.KEY: msgspec.json.encode(described)}
+        our_keys = task.version_stamp | {column_map.KEY: column_map.encoded(described)}
         keys = self._keys.of_flat_file(task.row_descriptions[number], sum(row_counts), our_keys)
 
         file = task.incoming / plan.path
