@@ -34,9 +34,9 @@ _MOST_OVERLAPPED = 8
 _MEMORY_WHILE_WAITING = 8 * _SMALL_SIZE
 # A batch's first and last datasets overlap with fewer others, and its results come only at its end.
 _ROUNDS_PER_BATCH = 4
-# A worker idles between tasks, so of many datasets it takes a few at a time.
-_MOST_IN_A_BATCH = 4
-_FEWEST_BATCHES_PER_WORKER = 25
+# A worker idles between tasks, so it takes a few datasets at a time while many are left.
+_MOST_IN_A_BATCH = 8
+_FEWEST_BATCHES_LEFT = 4
 
 
 def is_small(dataset: Dataset, bytes_to_read: int | None = None) -> bool:
@@ -119,13 +119,21 @@ def _batches(
     datasets: Sequence[Dataset], capacity: Capacity, overlapped: int
 ) -> Iterator[list[Dataset]]:
     """The datasets in batches, one to a task, that are sized so that the workers end together."""
-    per_worker = math.ceil(len(datasets) / capacity.workers)
-    size = min(max(per_worker // _FEWEST_BATCHES_PER_WORKER, 1), _MOST_IN_A_BATCH)
-    if overlapped > 1:
-        batches_per_worker = math.ceil(per_worker / (_ROUNDS_PER_BATCH * overlapped))
-        size = math.ceil(per_worker / batches_per_worker)
-    for start in range(0, len(datasets), size):
+    start = 0
+    while start < len(datasets):
+        size = _batch_size(len(datasets), len(datasets) - start, capacity.workers, overlapped)
         yield list(datasets[start : start + size])
+        start += size
+
+
+def _batch_size(total: int, left: int, workers: int, overlapped: int) -> int:
+    """How many datasets the next batch has, when so many of the total are left."""
+    if overlapped > 1:
+        per_worker = math.ceil(total / workers)
+        batches_per_worker = math.ceil(per_worker / (_ROUNDS_PER_BATCH * overlapped))
+        return math.ceil(per_worker / batches_per_worker)
+    size = left // (workers * _FEWEST_BATCHES_LEFT)
+    return min(max(size, 1), _MOST_IN_A_BATCH)
 
 
 def _run_batch(
