@@ -65,11 +65,8 @@ class Branch(Struct, gc=False):
     blank: Blank = "absent"
     columns: dict[Role, FlatColumn] = {}
     children: list[Branch] = []
-
-    @property
-    def whole(self) -> FlatColumn | None:
-        """The one column that holds the value, unless it was taken apart."""
-        return self.columns.get("value") or self.columns.get("json") or self.columns.get("kept")
+    # The one column that holds the value, unless it was taken apart.
+    whole: FlatColumn | None = None
 
     @property
     def promoted_floats(self) -> Branch | None:
@@ -182,6 +179,7 @@ def _branches_of(table: FlatTable) -> dict[Path, Branch]:
         branch = branches.get(column.path) or tree.add(column.path)
         branch.columns[column.role] = column
         if column.role in WHOLE_ROLES:
+            branch.whole = column
             branch.blank = column.blank
     for container in table.containers:
         branch = branches.get(container.path) or tree.add(container.path)

@@ -64,7 +64,7 @@ class FileSchema(Struct, frozen=True, eq=False, dict=True):
 
     @cached_property
     def leaf_count(self) -> int:
-        return sum(map(len, self.leaves.values()))
+        return self.stored.leaf_count
 
     @cached_property
     def leaves(self) -> dict[str, range]:

@@ -97,14 +97,17 @@ class Stored(Struct, frozen=True, gc=False):
 
     element: wire.SchemaElement
     children: tuple[Stored, ...]
+    is_leaf: bool
+    repeated: bool
+    leaf_count: int
 
-    @property
-    def is_leaf(self) -> bool:
-        return not self.children and self.element.type is not None
-
-    @property
-    def repeated(self) -> bool:
-        return self.element.repetition == wire.REPEATED
+    @classmethod
+    def of(cls, element: wire.SchemaElement, children: tuple[Stored, ...] = ()) -> Stored:
+        is_leaf = not children and element.type is not None
+        leaf_count = int(is_leaf)
+        for child in children:
+            leaf_count += child.leaf_count
+        return cls(element, children, is_leaf, element.repetition == wire.REPEATED, leaf_count)
 
     @property
     def container(self) -> Literal["list", "map"] | None:
@@ -130,10 +133,6 @@ class Stored(Struct, frozen=True, gc=False):
             and middle.element.name not in legacy_names
         )
 
-    @property
-    def leaf_count(self) -> int:
-        return 1 if self.is_leaf else sum(child.leaf_count for child in self.children)
-
 
 def stored_tree(elements: list[wire.SchemaElement]) -> Stored:
     """The tree that a footer lists depth first. Groups without leaves hold no data; they go."""
@@ -149,10 +148,10 @@ def stored_tree(elements: list[wire.SchemaElement]) -> Stored:
         if element is None:
             raise damaged("its schema ends early")
         if not element.num_children:
-            return Stored(element, ())
+            return Stored.of(element)
         children = [take(depth + 1) for _ in range(element.num_children)]
-        with_leaves = [child for child in children if child.children or child.is_leaf]
-        return Stored(element, tuple(with_leaves))
+        with_leaves = [child for child in children if child.leaf_count]
+        return Stored.of(element, tuple(with_leaves))
 
     root = take(0)
     if next(remaining, None) is not None:

@@ -50,10 +50,10 @@ def view_of(schema: FileSchema, table: TableSchema) -> FileView:
     matcher = _FieldMatcher(table, absent={})
     columns = matcher.fields(schema.root, table.columns, ())
     renamed = (
-        Stored(replace(column.element, name=node.name), column.children)
+        Stored.of(replace(column.element, name=node.name), column.children)
         for column, node in zip(schema.stored.children, columns, strict=True)
     )
-    stored = Stored(schema.stored.element, tuple(renamed))
+    stored = Stored.of(schema.stored.element, tuple(renamed))
     root = replace(schema.root, children=columns)
     return FileView(FileSchema(schema.prefix, stored, root), matcher.absent)
 
