@@ -7,10 +7,15 @@ from __future__ import annotations
 
 import itertools
 import os
+import threading
+from collections import defaultdict
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Any, overload
 
 import pyarrow as pa
+from msgspec import Struct
 from msgspec.structs import replace
 
 from mapflat.config import Config, ConfigLike, as_config
@@ -19,11 +24,14 @@ from mapflat.descriptions.columns import Statement
 from mapflat.descriptions.output import FileKeys, encoded_anew
 from mapflat.descriptions.rows import Description, RowOrigin, combine
 from mapflat.errors import RefusedError, UsageError
+from mapflat.execution.capacity import Capacity, capacity_for
+from mapflat.execution.runner import Runner
 from mapflat.flatten.cast import own_field, own_values
 from mapflat.flatten.json_reader import JsonReader
 from mapflat.ledger.manifest import MAIN_TABLE
 from mapflat.output.completeness import CompletenessCheck, version_on_record
 from mapflat.output.flat_dataset import FlatDataset
+from mapflat.output.flat_file import FlatFile
 from mapflat.output.flat_file_set import FlatFileSet
 from mapflat.output.nesting import RowGroupNester, nested_fields, tables_in
 from mapflat.output.type_runs import BeforeCasts, Run, has_several_types, runs_of
@@ -40,6 +48,8 @@ from mapflat.text import counted
 from mapflat.workspace import Where
 
 _MISSING_NAMED = 3
+# Even in long columns a quarter of the work is Python's, which threads cannot share.
+_MOST_THREADS = 4
 
 
 class IncompleteError(RefusedError):
@@ -74,10 +84,23 @@ def unflatten(dataset: Any, out: Where | None = None, config: ConfigLike = None)
         raise UsageError(f"{target.url} exists", "Name a new file.")
     if any(flat.folder(suffix).holds(target) for suffix in flat.column_map.folders):
         raise UsageError(f"{target.url} is inside the flat dataset", "Name a file outside it.")
-    return _write_nested(flat, target, config)
+    with _runner_for(flat.first_file(), config) as runner:
+        return _write_nested(flat, target, config, runner)
 
 
-def _write_nested(flat: FlatDataset, target: Location, config: Config) -> int:
+@contextmanager
+def _runner_for(first_file: FlatFile, config: Config) -> Iterator[Runner]:
+    """Threads to nest row groups on. Unlike processes, they share footers and copy no result."""
+    threads = min(capacity_for(config).workers, _MOST_THREADS)
+    is_mostly_python = first_file.meta.num_rows < config.tuning.short_column_rows
+    if threads == 1 or is_mostly_python or not first_file.location.suits_threads:
+        yield Runner()
+        return
+    with ThreadPoolExecutor(threads) as pool:
+        yield Runner(pool, Capacity(threads))
+
+
+def _write_nested(flat: FlatDataset, target: Location, config: Config, runner: Runner) -> int:
     """Write the rows of every complete file set, and count them. Raise if any set is not."""
     completeness = CompletenessCheck(flat, version_on_record(flat, config))
     incomplete: list[RefusedError] = []
@@ -99,9 +122,9 @@ def _write_nested(flat: FlatDataset, target: Location, config: Config) -> int:
         rows = 0
         by_types = itertools.groupby(all_runs, lambda run: run.before_casts)
         for number, (_, alike) in enumerate(by_types):
-            rows += _write(target / f"part-{number:05d}.parquet", alike)
+            rows += _write(target / f"part-{number:05d}.parquet", alike, runner)
     else:
-        rows = _write(target, all_runs)
+        rows = _write(target, all_runs, runner)
 
     missing = completeness.missing() or [error.cause for error in incomplete]
     if missing:
@@ -115,14 +138,12 @@ def _write_nested(flat: FlatDataset, target: Location, config: Config) -> int:
     return rows
 
 
-def _write(location: Location, runs: Iterator[Run]) -> int:
+def _write(location: Location, runs: Iterator[Run], runner: Runner) -> int:
     """Write one nested file, and count its rows."""
     first = next(runs)
     with location.create(durable=True) as file:
         nested = _NestedFile(FileWriter(file), first.file_set, first.before_casts)
-        for run in itertools.chain([first], runs):
-            nested.add(run)
-        nested.finish()
+        nested.write(itertools.chain([first], runs), runner)
     return nested.rows
 
 
@@ -144,6 +165,14 @@ def _folder_columns(first: FlatFileSet, source_columns: list[Node]) -> dict[str,
     return names
 
 
+class _RowGroup(Struct, frozen=True):
+    """Some rows of a flat row group, which become one row group of the nested file."""
+
+    file_set: FlatFileSet
+    number: int
+    rows: range
+
+
 class _NestedFile:
     """The file that is written. It has the schema of the `first` set, which all must share."""
 
@@ -152,8 +181,8 @@ class _NestedFile:
         self._before_casts = before_casts
         self._types_before_casts = dict(before_casts.types)
         self._first_file = first.main_file
-        self._json = JsonReader()
-        self._encoder = Encoder()
+        # By thread. One for each row group would connect to DuckDB each time.
+        self._json_readers: dict[int, JsonReader] = defaultdict(JsonReader)
         self._columns = nested_fields(tables_in(first))
         self._fields = [own_field(c, self._types_before_casts, (c.name,)) for c in self._columns]
         self._key_names = _folder_columns(first, self._columns)
@@ -172,7 +201,14 @@ class _NestedFile:
         self._origins: list[RowOrigin] = []
         self.rows = 0
 
-    def add(self, run: Run) -> None:
+    def write(self, runs: Iterator[Run], runner: Runner) -> None:
+        groups = itertools.chain.from_iterable(map(self._row_groups_of, runs))
+        for rows, chunks in runner.map(self._nested, groups):
+            self._writer.add_row_group(rows, chunks)
+            self.rows += rows
+        self._finish()
+
+    def _row_groups_of(self, run: Run) -> Iterator[_RowGroup]:
         file_set = run.file_set
         has_same_types = run.before_casts == self._before_casts
         if nested_fields(tables_in(file_set)) != self._columns or not has_same_types:
@@ -186,8 +222,7 @@ class _NestedFile:
         for group, numbers in enumerate(file_set.row_groups[MAIN_TABLE]):
             rows = range(max(run.start - group_start, 0), min(run.end - group_start, numbers.rows))
             if rows:
-                self._writer.add_row_group(len(rows), self._chunks(file_set, group, rows))
-                self.rows += len(rows)
+                yield _RowGroup(file_set, group, rows)
             group_start += numbers.rows
 
     def _note_description(self, file_set: FlatFileSet) -> None:
@@ -201,29 +236,36 @@ class _NestedFile:
         names = tuple(part.path or file_name for part in parts) or (file_name,)
         self._origins.append(RowOrigin(names, Description(meanings, file.description.rows)))
 
-    def _chunks(self, file_set: FlatFileSet, group: int, rows: range) -> Iterator[Placed]:
-        nester = RowGroupNester(file_set, group, self._json)
+    def _nested(self, group: _RowGroup) -> tuple[int, list[Placed]]:
+        """The number of rows and the encoded chunks. Several threads call this at once."""
+        encoder = Encoder()
+        chunks: list[Placed] = []
+        for field, values in self._values(group):
+            _, present = vec.without_nulls(values, field)
+            cells = Cells(values.valid, present)
+            categories = self._categories.get(field.name, ())
+            for chunk in encode_field(encoder, cells, field, categories=categories):
+                chunks.append((chunk.meta, chunk.data, field.name))
+        return len(group.rows), chunks
+
+    def _values(self, group: _RowGroup) -> Iterator[tuple[Node, vec.Vector]]:
+        """Each field of the nested file with its values, which are decoded when its turn comes."""
+        rows = group.rows
+        json = self._json_readers[threading.get_ident()]
+        nester = RowGroupNester(group.file_set, group.number, json)
         for column, field in zip(self._columns, self._fields, strict=True):
             values = nester.column(column.name)
             if len(rows) < values.length:
                 values = vec.sliced(values, column, rows.start, rows.stop)
             if self._types_before_casts:
-                place = (field.name,)
-                values = own_values(values, column, self._types_before_casts, place, self._json)
-            yield from self._encoded(field, values)
-        by_key = partition_values(file_set.column_map.partition)
+                values = own_values(values, column, self._types_before_casts, (field.name,), json)
+            yield field, values
+        by_key = partition_values(group.file_set.column_map.partition)
         by_name = {name: by_key.get(key) for key, name in self._key_names.items()}
         for field in self._keys:
-            yield from self._encoded(field, vec.constant(by_name.get(field.name), field, len(rows)))
+            yield field, vec.constant(by_name.get(field.name), field, len(rows))
 
-    def _encoded(self, field: Node, values: vec.Vector) -> Iterator[Placed]:
-        _, present = vec.without_nulls(values, field)
-        cells = Cells(values.valid, present)
-        categories = self._categories.get(field.name, ())
-        for chunk in encode_field(self._encoder, cells, field, categories=categories):
-            yield chunk.meta, chunk.data, field.name
-
-    def finish(self) -> None:
+    def _finish(self) -> None:
         fields = [*self._fields, *self._keys]
         stored = Node("", "struct", tuple(self._columns))
         root = Node("", "struct", tuple(self._fields))

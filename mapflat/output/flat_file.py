@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from functools import cached_property
 
 from mapflat.descriptions import stored
@@ -41,6 +42,7 @@ class FlatFile:
             raise error.at(file.url) from None
         self._whole = tail if len(tail) == entry.size else None
         self.fields = self.footer.schema.root.children
+        self._readers: dict[int, PageReader] = {}  # by thread
 
     @cached_property
     def meta(self) -> wire.FileMetaData:
@@ -69,8 +71,15 @@ class FlatFile:
         except MapflatError as error:
             raise error.at(self.location.url) from None
 
-    @cached_property
+    @property
     def reader(self) -> PageReader:
+        """The calling thread's own, since a reader keeps a position and the ranges last fetched."""
+        thread = threading.get_ident()
+        if thread not in self._readers:
+            self._readers[thread] = self._new_reader()
+        return self._readers[thread]
+
+    def _new_reader(self) -> PageReader:
         groups = [group.chunks for group in self.meta.row_groups]
         strings = (n for n, chunk in enumerate(groups[0]) if chunk.type == Physical.BYTE_ARRAY)
         coded = [n for n in strings if all(_holds_no_plain_value(group[n]) for group in groups)]

@@ -10,9 +10,11 @@ import fsspec
 import pyarrow as pa
 import pytest
 
+import mapflat
 from benchmarks.s3_server import KEY, SECRET
+from mapflat.parquet.footer import TAIL_SIZE
 from tests.support.faults import flat_rows, rows, run, statuses, visible, write_folders
-from tests.support.lake import cli
+from tests.support.lake import cli, maps, read, rows_of
 from tests.support.s3 import Bucket
 
 
@@ -132,3 +134,17 @@ def test_a_policy_that_covers_only_what_is_below_source_and_dest(lake, bucket):
     with bucket.proxied() as proxy:
         proxy.fault = policy
         assert statuses(run(source, bucket.url("out"), bucket.toml())) == ["published"]
+
+
+def test_threads_unflatten_a_file_that_they_fetch_in_ranges(lake, any_bucket):
+    rng = random.Random(0)
+    source = maps(*({"a": rng.getrandbits(60), "b": row} for row in range(60_000)))
+    lake.tune(most_rows_per_row_group=10_000)
+    lake.write(source, row_group_size=10_000)
+    lake.migrate()
+    (file,) = lake.files()
+    assert file.stat().st_size > TAIL_SIZE
+    flat = any_bucket.upload(file.parent, "out/d")
+    nested = lake.root / "nested.parquet"
+    mapflat.unflatten(flat, nested, lake.config(f"workers = 4\n{any_bucket.toml()}"))
+    assert rows_of(read(nested)) == rows_of(source)
