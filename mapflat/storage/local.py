@@ -8,9 +8,9 @@ import fcntl
 import os
 import shutil
 import stat
-import sys
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from typing import BinaryIO, Self
 
@@ -20,9 +20,7 @@ from mapflat.storage.location import Entry, Listing, Location, Writable, tempora
 _AT_FDCWD = -100
 _RENAME_EXCHANGE = 2
 
-# The flag of Linux's sync_file_range that starts writing and does not wait.
-_START_WRITING = 2
-_WRITTEN_AHEAD_AT_ONCE = 8 << 20
+_FLUSHED_AHEAD_FROM = 8 << 20
 
 # Linux caches a larger write in larger blocks of memory. A virtual machine hands those back to its
 # host while they are free, and fetching them again made writing up to six times as slow.
@@ -38,27 +36,44 @@ def _entry(name: str, info: os.stat_result) -> Entry:
 
 
 class _NewFile:
-    """A file that is being written.
+    """A file that is being written."""
 
-    If it is to be `durable`, the disk starts on it early, which leaves fsync little to wait for.
-    """
-
-    def __init__(self, file: BinaryIO, *, durable: bool) -> None:
+    def __init__(self, file: BinaryIO) -> None:
         self._file = file
-        self._writes_ahead = durable and sys.platform == "linux"
-        self._unstarted = 0
 
     def write(self, data: bytes | memoryview) -> None:
         view = memoryview(data).cast("B")
         for start in range(0, len(view), _LARGEST_WRITE):
             self._file.write(view[start : start + _LARGEST_WRITE])
-        self._unstarted += len(view)
-        if self._writes_ahead and self._unstarted >= _WRITTEN_AHEAD_AT_ONCE:
-            # Only a hint. Any error shows in the fsync that follows.
-            whole_file = ctypes.c_int64(0)
-            libc = ctypes.CDLL(None)
-            libc.sync_file_range(self._file.fileno(), whole_file, whole_file, _START_WRITING)
-            self._unstarted = 0
+
+
+class _DurableFile(_NewFile):
+    """A thread flushes it as it grows, which leaves little to wait for at its end."""
+
+    def __init__(self, file: BinaryIO, flusher: Executor) -> None:
+        super().__init__(file)
+        self._flusher = flusher
+        self._last_flush: Future[None] | None = None
+        self._unflushed = 0
+
+    def write(self, data: bytes | memoryview) -> None:
+        super().write(data)
+        self._unflushed += len(data)
+        is_flushing = self._last_flush is not None and not self._last_flush.done()
+        if self._unflushed >= _FLUSHED_AHEAD_FROM and not is_flushing:
+            self._require_last_flush()
+            self._last_flush = self._flusher.submit(os.fsync, self._file.fileno())
+            self._unflushed = 0
+
+    def finish(self) -> None:
+        self._file.flush()
+        os.fsync(self._file.fileno())
+        self._require_last_flush()
+
+    def _require_last_flush(self) -> None:
+        """The system reports a failed write only once, so a later flush would pass."""
+        if self._last_flush:
+            self._last_flush.result()
 
 
 class LocalLocation(Location):
@@ -146,10 +161,13 @@ class LocalLocation(Location):
             self._replacement() as temporary,
             open(temporary, "wb", buffering=_BUFFER_SIZE) as file,
         ):
-            yield _NewFile(file, durable=durable)
-            if durable:
-                file.flush()
-                os.fsync(file.fileno())
+            if not durable:
+                yield _NewFile(file)
+                return
+            with ThreadPoolExecutor(1) as flusher:
+                durable_file = _DurableFile(file, flusher)
+                yield durable_file
+                durable_file.finish()
 
     def write_locked(self, data: bytes, *, durable: bool = True) -> None:
         # With one writer the temporary file can have a fixed name, so a killed one's is taken over.

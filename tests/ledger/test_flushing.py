@@ -1,6 +1,8 @@
 """What is flushed to disk at once, and what is left for the end of a run."""
 
+import errno
 import os
+import threading
 
 import pytest
 
@@ -33,3 +35,31 @@ def test_a_single_dataset_does_not_wait_for_the_whole_disk(lake, flushes):
     add_day(lake, 1)
     lake.run()
     assert set(flushes) == {"file"}
+
+
+@pytest.mark.parametrize("megabytes", [9, 40])
+def test_a_failed_flush_of_a_growing_file_leaves_no_file(tmp_path, monkeypatch, megabytes):
+    errors = [OSError(errno.EIO, "Input/output error")]
+
+    def fail_once_in_the_background(_):
+        if errors and threading.current_thread() is not threading.main_thread():
+            raise errors.pop()
+
+    def write():
+        with LocalLocation(str(tmp_path / "file")).create(durable=True) as out:
+            for _ in range(megabytes):
+                out.write(bytes(1 << 20))
+
+    monkeypatch.setattr(os, "fsync", fail_once_in_the_background)
+    with pytest.raises(OSError, match="Input/output error"):
+        write()
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_last_flush_of_a_growing_file_comes_after_its_last_byte(tmp_path, monkeypatch):
+    flushed_sizes = []
+    monkeypatch.setattr(os, "fsync", lambda file: flushed_sizes.append(os.fstat(file).st_size))
+    with LocalLocation(str(tmp_path / "file")).create(durable=True) as out:
+        out.write(bytes(9 << 20))
+        out.write(b"end")
+    assert max(flushed_sizes) == (9 << 20) + len("end")
