@@ -116,6 +116,15 @@ def test_a_batch_whose_worker_dies_publishes_each_dataset_once(source, bucket):
     require_published(bucket)
 
 
+@pytest.fixture
+def interruptible():
+    """A shell that runs the tests in the background has SIGINT ignored."""
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, inherited)
+
+
+@pytest.mark.usefixtures("interruptible")
 @pytest.mark.parametrize("workers", [1, 2])
 def test_an_interrupt_releases_every_lock(source, bucket, workers):
     once = threading.Lock()
