@@ -33,14 +33,15 @@ ODD_PARTS = {
 def skipped(monkeypatch):
     """The rows whose keys were not decoded."""
     rows = []
-    with_values = regular_keys._RegularKeys.with_values
+    with_keys = regular_keys._with_keys
 
-    def counted(self, values, key_count):
-        whole = with_values(self, values, key_count)
+    def counted(values, keys, key_count):
+        whole = with_keys(values, keys, key_count)
         rows.append(len(whole or ()))
         return whole
 
-    monkeypatch.setattr(regular_keys._RegularKeys, "with_values", counted)
+    monkeypatch.setattr(regular_keys, "_with_keys", counted)
+    regular_keys._proven_chunks.cache_clear()
     return rows
 
 
@@ -69,6 +70,22 @@ def test_large_parts(lake, skipped, odd):
     regular = part(r, 1500, "abc")
     assert_flat_like_the_reference(lake, [regular, ODD_PARTS[odd](r, 1500), regular[::-1]])
     assert sum(skipped) == (3000 if odd == "none" else 1500)
+
+
+@pytest.mark.parametrize("most_remembered", [0, 1 << 20])
+@pytest.mark.parametrize(("rows", "tiny_chunk_size"), [(4, 100_000), (1500, 0)])
+def test_keys_that_change_from_unit_to_unit(
+    lake, skipped, monkeypatch, rows, tiny_chunk_size, most_remembered
+):
+    monkeypatch.setattr(regular_keys, "_MOST_REMEMBERED", most_remembered)
+    lake.tune(tiny_chunk_size=tiny_chunk_size, most_rows_per_row_group=8 * rows)
+    r = random.Random(0)
+    # The third unit has two kinds of keys, each of which an earlier one proved regular.
+    units = [["abc"] * 8, ["acb"] * 8, ["abc", "acb"] * 4, ["abc"] * 8]
+    assert_flat_like_the_reference(lake, [part(r, rows, keys) for unit in units for keys in unit])
+    if most_remembered:
+        parts_skipped = 24 if tiny_chunk_size else 30
+        assert sum(skipped) == parts_skipped * rows
 
 
 def test_keys_past_the_end_that_early_parquet_mr_states_are_read(lake):

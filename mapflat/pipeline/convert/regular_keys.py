@@ -7,7 +7,7 @@ tiny one. Whatever does not fit the pattern is decoded in full.
 
 from __future__ import annotations
 
-from collections import defaultdict
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -24,20 +24,57 @@ from mapflat.parquet.reader import PageReader
 from mapflat.parquet.vector import Vector
 from mapflat.pipeline.convert.open_row_groups import LargeRowGroup
 
-# A chunk's codec, number of values and bytes, which decide what it decodes to.
-_Signature = tuple[int, int, bytes]
+# A chunk's leaf, codec, number of values and bytes. Under one schema they decide its keys.
+_Signature = tuple[int, int, int, bytes]
 
 # Taking a map apart and together again costs as much as the keys of a few tiny row groups do.
 _FEWEST_TINY_GROUPS = 8
 # Regular keys compress to next to nothing, but version 2 pages leave their levels as they are.
 _FEWEST_KEYS_PER_BYTE = 4
+# In bytes.
+_MOST_REMEMBERED = 8 << 20
+_SIZE_OF_A_SIGNATURE = 300
+
+
+class _ProvenChunks:
+    """The keys of a row, for chunks of one schema that were decoded and have those in every row.
+
+    An entry is true for good, so threads may share it, and forgetting it costs only time.
+    """
+
+    def __init__(self) -> None:
+        self._keys: dict[_Signature, Vector] = {}
+        self._size = 0
+
+    def keys_in(self, signature: _Signature) -> Vector | None:
+        return self._keys.get(signature)
+
+    def prove(self, maps: pa.Array, signatures: Sequence[_Signature]) -> Vector | None:
+        """The keys of a row, if those of the maps that these chunks decoded to are regular."""
+        keys = _keys_of_every_row(maps)
+        if keys is None:
+            return None
+        if self._size > _MOST_REMEMBERED:
+            self._keys = {}
+            self._size = 0
+        self._keys.update(dict.fromkeys(signatures, keys))
+        self._size += keys.data.nbytes + keys.strings().nbytes
+        self._size += sum(_SIZE_OF_A_SIGNATURE + len(data) for *_, data in signatures)
+        return keys
+
+
+# A worker's next unit is likely to have the keys of its last.
+@functools.lru_cache(maxsize=2)
+def _proven_chunks(schema: FileSchema) -> _ProvenChunks:
+    return _ProvenChunks()
 
 
 class KeySkipper:
-    """Decodes the columns of a unit's row groups, and remembers the regular keys that it meets."""
+    """Decodes the columns of a unit's row groups."""
 
     def __init__(self) -> None:
-        self._by_key_leaf: dict[tuple[FileSchema, int], _RegularKeys] = defaultdict(_RegularKeys)
+        # Where trying again would only decode the keys twice.
+        self._irregular_leaves: set[tuple[FileSchema, int]] = set()
 
     def read_large(self, group: LargeRowGroup, leaves: range) -> pa.Array:
         """The top-level column that has these leaves."""
@@ -46,14 +83,15 @@ class KeySkipper:
         has_string_keys = leaves.start in group.schema.string_key_leaves
         if not may_be_regular or not has_string_keys or may_understate_sizes(group.writer):
             return group.read(leaves)
-        keys = self._by_key_leaf[group.schema, leaves.start]
-        signature = (chunk.codec, chunk.num_values, group.reader.stored_bytes(chunk))
-        if signature in keys.proven:
-            maps = keys.with_values(group.read(leaves[1:]), chunk.num_values)
+        proven = _proven_chunks(group.schema)
+        signature = (leaves.start, chunk.codec, chunk.num_values, group.reader.stored_bytes(chunk))
+        keys = proven.keys_in(signature)
+        if keys:
+            maps = _with_keys(group.read(leaves[1:]), keys, chunk.num_values)
             if maps is not None:
                 return maps
         maps = group.read(leaves)
-        keys.prove(maps, [signature])
+        proven.prove(maps, [signature])
         return maps
 
     def read_tiny(
@@ -63,73 +101,67 @@ class KeySkipper:
         data, footer = join(excerpts, schema, writer)
         reader = PageReader(data, footer)
         leaves = [leaf for name in names for leaf in schema.leaves[name]]
-        skipped: dict[int, int] = {}  # the number of keys, by leaf
+        skipped: dict[int, tuple[Vector, int]] = {}  # by leaf: a row's keys, and the number in all
         if len(excerpts) >= _FEWEST_TINY_GROUPS and not may_understate_sizes(writer):
             for leaf in schema.string_key_leaves.intersection(leaves):
-                keys = self._by_key_leaf[schema, leaf]
-                chunks = [excerpt.group.columns[leaf].meta for excerpt in excerpts]
-                if keys.prove_joined(reader, leaf, list(filter(None, chunks)), data):
-                    skipped[leaf] = sum(chunk.num_values for chunk in chunks if chunk)
+                if (schema, leaf) in self._irregular_leaves:
+                    continue
+                columns_of_leaf = (excerpt.group.columns[leaf] for excerpt in excerpts)
+                chunks = [column.meta for column in columns_of_leaf if column.meta]
+                keys = _keys_of_joined(reader, _proven_chunks(schema), leaf, chunks, data)
+                if keys:
+                    skipped[leaf] = keys, sum(chunk.num_values for chunk in chunks)
+                else:
+                    self._irregular_leaves.add((schema, leaf))
 
         decoded = reader.read_all([leaf for leaf in leaves if leaf not in skipped])
         columns = dict(zip(names, map(arr.unchunked, decoded.columns), strict=True))
-        for leaf, count in skipped.items():
+        for leaf, (keys, count) in skipped.items():
             name = schema.map_key_leaves[leaf]
-            maps = self._by_key_leaf[schema, leaf].with_values(columns[name], count)
+            maps = _with_keys(columns[name], keys, count)
             if maps is None:
                 maps = arr.unchunked(reader.read_all(schema.leaves[name]).column(0))
             columns[name] = maps
         return columns
 
 
-class _RegularKeys:
-    """The keys of one map, and the chunks that are `proven` to have them in every row."""
-
-    def __init__(self) -> None:
-        self.proven: set[_Signature] = set()
-        self._of_a_row: Vector | None = None
-        self._has_failed = False
-
-    def prove(self, maps: pa.Array, signatures: Sequence[_Signature]) -> bool:
-        """Whether the maps that these key chunks decoded to have the regular keys."""
-        of_a_row = _keys_of_every_row(maps)
-        known = self._of_a_row or of_a_row
-        if not of_a_row or not known or not of_a_row.strings().equals(known.strings()):
-            self._has_failed = True
-            return False
-        self._of_a_row = known
-        self.proven.update(signatures)
-        return True
-
-    def prove_joined(
-        self, reader: PageReader, leaf: int, chunks: Sequence[wire.ChunkPlace], data: bytes
-    ) -> bool:
-        """The same for a leaf's chunks in a joined file. It decodes one of each new signature."""
-        if self._has_failed:
-            return False
-        group_with: dict[_Signature, int] = {}
-        for number, chunk in enumerate(chunks):
-            start = chunk.start
-            group_with[chunk.codec, chunk.num_values, data[start : start + chunk.size]] = number
-        new = [signature for signature in group_with if signature not in self.proven]
-        if not new:
-            return True
+def _keys_of_joined(
+    reader: PageReader,
+    proven: _ProvenChunks,
+    leaf: int,
+    chunks: Sequence[wire.ChunkPlace],
+    data: bytes,
+) -> Vector | None:
+    """The keys that all rows of a joined file have. It decodes one chunk of each new signature."""
+    group_with: dict[_Signature, int] = {}
+    for number, chunk in enumerate(chunks):
+        start = chunk.start
+        group_with[leaf, chunk.codec, chunk.num_values, data[start : start + chunk.size]] = number
+    known = {signature: proven.keys_in(signature) for signature in group_with}
+    candidates = set(filter(None, known.values()))
+    new = [signature for signature, keys in known.items() if not keys]
+    if new:
         decoded = reader.read_groups([group_with[signature] for signature in new], [leaf])
-        return self.prove(arr.unchunked(decoded.column(0)), new)
-
-    def with_values(self, values: pa.Array, key_count: int) -> pa.ListArray | None:
-        """Whole maps, from ones decoded without their keys. None if the two do not line up."""
-        keys = self._of_a_row
-        assert keys
-        if _entries_in_every_row(values) != keys.length or len(values.values) != key_count:
+        new_keys = proven.prove(arr.unchunked(decoded.column(0)), new)
+        if not new_keys:
             return None
-        codes = arr.arrow(np.tile(keys.data, len(values)))
-        fields = [
-            pa.DictionaryArray.from_arrays(codes, keys.pool, safe=False),
-            values.values.field(0),
-        ]
-        entries = pa.StructArray.from_arrays(fields, ["0", "1"])
-        return pa.ListArray.from_arrays(values.offsets, entries)
+        candidates.add(new_keys)
+    first = candidates.pop()
+    are_all_equal = all(first.strings().equals(other.strings()) for other in candidates)
+    return first if are_all_equal else None
+
+
+def _with_keys(values: pa.Array, keys: Vector, key_count: int) -> pa.ListArray | None:
+    """Whole maps, from ones decoded without their keys. None if the two do not line up."""
+    if _entries_in_every_row(values) != keys.length or len(values.values) != key_count:
+        return None
+    codes = arr.arrow(np.tile(keys.data, len(values)))
+    fields = [
+        pa.DictionaryArray.from_arrays(codes, keys.pool, safe=False),
+        values.values.field(0),
+    ]
+    entries = pa.StructArray.from_arrays(fields, ["0", "1"])
+    return pa.ListArray.from_arrays(values.offsets, entries)
 
 
 def _entries_in_every_row(maps: pa.Array) -> int:
