@@ -26,13 +26,16 @@ from mapflat.parquet.types import TEXT_KINDS
 from mapflat.parquet.vector import Vector
 from mapflat.tuning import DEFAULT_TUNING, Tuning
 
-# A fraction with more digits than a double has, a number too small for one, or the integer -0.
-# It also matches inside strings. That must stay so, or new rows would differ from published ones.
+# These match the start of a number after its sign. The first is for more digits than a double has.
 _LONG_FRACTIONS = "|".join(rf"[1-9]\d{{{n - 1}}}\.\d{{{18 - n}}}" for n in range(1, 18))
-_INEXACT = (
-    rf"[:,\[]\s*-?({_LONG_FRACTIONS}|0\.0*[1-9]\d{{17}}|\d{{18,}}[.eE]"
-    r"|[\d.]+[eE]-0*([3-9]|[1-9]\d+)\d\d)|[:,\[]\s*-0\s*[,}\]]"
-)
+_TOO_LONG = rf"{_LONG_FRACTIONS}|0\.0*[1-9]\d{{17}}|\d{{18,}}[.eE]"
+# A double loses digits below 1e-308. The exponent may say that, or leading zeros, or both together.
+_TOO_SMALL = r"[\d.]+[eE]-0*([3-9]|[1-9]\d+)\d\d|0\.0{300,}[1-9]|0\.0{7,}[1-9]\d*[eE]-"
+# Many digits before the point take an exponent that `_FLOAT` allows past 1e308.
+_TOO_LARGE = r"\d{9,}(\.\d+)?[eE]\+?0*29\d"
+# A number that a double may not hold, or the integer -0. It also matches inside strings. That must
+# stay so, or new rows would differ from published ones.
+_INEXACT = rf"[:,\[]\s*-?({_TOO_LONG}|{_TOO_SMALL}|{_TOO_LARGE})|[:,\[]\s*-0\s*[,}}\]]"
 # What DuckDB accepts outside strings though it is not JSON: a trailing comma, NaN or infinity.
 _LENIENT = r'(?s)^([^"]|"([^"\\]|\\.)*")*(,\s*[}\]]|(?i:nan|inf))'
 # The numbers that int64, or a double, is sure to hold. Any other stays JSON text.
