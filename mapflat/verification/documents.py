@@ -15,7 +15,7 @@ from msgspec import Struct
 
 from mapflat.verification.verdict import UnreadableError
 
-_DIGITS_OF_A_DOUBLE = 17
+DIGITS_OF_A_DOUBLE = 17
 _LONGEST_INT64 = len(str(-(2**63)))
 
 
@@ -36,9 +36,14 @@ class JsonNumber(Struct, frozen=True, eq=False):
     def _is_negative(self) -> bool:
         return self.text.startswith("-")
 
+    @property
+    def _significant_digits(self) -> int:
+        mantissa, _, _ = self.text.lower().partition("e")
+        return len(mantissa.replace(".", "").strip("-0"))
+
     def _double(self) -> float | None:
         """The double, other than zero, that the text is a way to write, if there is one."""
-        if self.is_whole or len(Decimal(self.text).as_tuple().digits) > _DIGITS_OF_A_DOUBLE:
+        if self.is_whole or self._significant_digits > DIGITS_OF_A_DOUBLE:
             return None
         double = float(self.text)
         return double if double and math.isfinite(double) else None
@@ -66,15 +71,34 @@ _DECODER = json.JSONDecoder(
     parse_float=JsonNumber,
     parse_constant=_not_json,
 )
+# Its hooks are the quickest that take any number.
+_CHECKER = json.JSONDecoder(parse_int=len, parse_float=len, parse_constant=_not_json)
 _ENCODER = json.JSONEncoder(ensure_ascii=False)
 
 
 def load(text: str) -> Any:
     """The document in a text. Raises ValueError for what is not JSON."""
+    return _decoded(_DECODER, text)
+
+
+def is_object(text: str) -> bool:
+    """Whether a text is a JSON object."""
     try:
-        return _DECODER.decode(text)
+        return isinstance(_decoded(_CHECKER, text), dict)
+    except ValueError:
+        return False
+
+
+def _decoded(decoder: json.JSONDecoder, text: str) -> Any:
+    try:
+        return decoder.decode(text)
     except RecursionError:
         raise UnreadableError("its JSON is nested too deeply to compare") from None
+
+
+def unescaped(strings: list[str]) -> list[str]:
+    """The values of valid JSON strings, which are given without their quotes."""
+    return load('["' + '","'.join(strings) + '"]') if strings else []
 
 
 def spells(text: str, document: Any) -> bool:
@@ -95,24 +119,14 @@ def dump(document: Any) -> str:
     return _ENCODER.encode(document)
 
 
-def members_as_text(members: JsonObject) -> list[dict[str, str | None]]:
-    """An object as map entries whose values are still JSON."""
-    return [{"0": key, "1": None if value is None else dump(value)} for key, value in members]
-
-
-def typed(document: Any) -> tuple[str, Any]:
-    """The choice of a parsed value's union that holds a document exactly, and its value as that."""
-    if isinstance(document, JsonObject):
-        return "object", members_as_text(document)
-    if isinstance(document, bool):
-        return "bool", document
-    if isinstance(document, str):
-        return "string", document
-    if isinstance(document, JsonNumber):
-        text = document.text
-        if not document.is_whole:
-            if document == JsonNumber(repr(float(text))):
-                return "float", float(text)
-        elif text != "-0" and len(text) <= _LONGEST_INT64 and -(2**63) <= int(text) < 2**63:
-            return "int", int(text)
-    return "json", dump(document)
+def exact_number(document: Any) -> tuple[str, int | float] | None:
+    """The choice of a parsed value's union that holds a number exactly, and its value as that."""
+    if not isinstance(document, JsonNumber):
+        return None
+    text = document.text
+    if not document.is_whole:
+        if document == JsonNumber(repr(float(text))):
+            return "float", float(text)
+    elif text != "-0" and len(text) <= _LONGEST_INT64 and -(2**63) <= int(text) < 2**63:
+        return "int", int(text)
+    return None

@@ -1,7 +1,7 @@
-"""The source's texts under the rule `parse_json`, taken apart into members and sorted by type.
+"""The members of the source's texts under the rule `parse_json`, sorted by type.
 
-Python's parser is the general way. Flat objects without escapes, and short numbers, are read on
-whole arrays instead. Neither way shares any code with the conversion.
+Python's parser is the general way. Strings, objects and short numbers are read on whole arrays
+instead. Neither way shares any code with the conversion.
 """
 
 from __future__ import annotations
@@ -19,27 +19,22 @@ from mapflat.verification.arrays import (
     Numbers,
     bytes_of,
     floats_by_python,
-    lists_of,
     mask_of,
+    numbers_of,
     only,
     present,
-    structs_of,
     substrings,
 )
 from mapflat.verification.casts import EXACT_IN_A_DOUBLE
-from mapflat.verification.documents import JsonObject
+from mapflat.verification.documents import DIGITS_OF_A_DOUBLE
+from mapflat.verification.json_members import members_of, unquoted
 
-# An object's members as map entries. A value is still JSON text, or else null.
-_OBJECT = pa.large_list(pa.struct([("0", pa.large_string()), ("1", pa.large_string())]))
-_CHOICE_TYPES = {"int": pa.int64(), "float": pa.float64(), "bool": pa.bool_(), "object": _OBJECT}
+_CHOICE_TYPES = {"int": pa.int64(), "float": pa.float64()}
 
-_STRING = r'"[^"\\\x00-\x1f]*"'
-_NUMBER = r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?"
-_MEMBER = rf"{_STRING}: ?(?:{_STRING}|{_NUMBER}|true|false|null)"
-_FLAT_OBJECT = rf"\A\{{{_MEMBER}(?:, ?{_MEMBER})*\}}\z"
-
-# An integer of so many characters fits 64 bits, and a fraction has no more digits than a double.
-_SHORT_NUMBER = 18
+# An integer of so many digits fits 64 bits.
+_SHORT_INTEGER = 18
+# A fraction of so many characters cannot be too small for a double.
+_SHORT_FRACTION = 40
 
 
 class UnionChoice(NamedTuple):
@@ -47,51 +42,6 @@ class UnionChoice(NamedTuple):
 
     indexes: Numbers  # among all the union's values; ascending
     values: pa.Array
-
-
-def objects_in(texts: pa.Array) -> pa.Array:
-    """The members of each text that is a JSON object, and null for any other."""
-    is_flat = mask_of(pc.match_substring_regex(texts, _FLAT_OBJECT))
-    others = np.flatnonzero(~is_flat)
-    parsed = pa.array(map(members_by_parser, texts.take(others).to_pylist()), _OBJECT)
-    if not is_flat.any():
-        return parsed
-    flat = UnionChoice(np.flatnonzero(is_flat), _members_of_flat_objects(only(texts, is_flat)))
-    return _merged([flat, UnionChoice(others, parsed)]).values
-
-
-def members_by_parser(text: str | None) -> list[dict[str, str | None]] | None:
-    if text is None:
-        return None
-    try:
-        document = documents.load(text)
-        if not isinstance(document, JsonObject):
-            return None
-        if "\\u" in text:
-            documents.dump(document).encode()  # an escape may spell half a character
-    except ValueError:
-        return None
-    return documents.members_as_text(document)
-
-
-def _members_of_flat_objects(texts: pa.Array) -> pa.Array:
-    """Without escapes, quotes come in pairs, and a string is a key if a colon follows it."""
-    offsets, content = bytes_of(texts)
-    quotes = np.flatnonzero(content == ord('"')).reshape(-1, 2)
-    opening, closing = quotes.compress(content.take(quotes[:, 1] + 1) == ord(":"), axis=0).T
-    first_members = np.searchsorted(opening, offsets)
-
-    # A value ends at the comma before the next key, or at the brace that ends its text.
-    value_starts = closing + 2
-    value_starts += content.take(value_starts) == ord(" ")
-    value_ends = np.roll(opening, -1) - 1
-    value_ends -= content.take(value_ends) == ord(" ")
-    value_ends[first_members[1:] - 1] = offsets[1:] - 1
-
-    keys = substrings(content, opening + 1, closing)
-    is_null = content.take(value_starts) == ord("n")
-    values = substrings(content, value_starts, value_ends, is_null)
-    return lists_of(np.diff(first_members), structs_of([keys, values]))
 
 
 def choices_of_texts(parsed: pa.Array, kept_texts: pa.Array) -> dict[str, UnionChoice]:
@@ -114,7 +64,13 @@ def choices_of_members(
     """
     pieces: dict[str, list[UnionChoice]] = defaultdict(list)
     is_left = np.ones(len(texts), np.bool_)
-    for name, choice in _simple_values(texts, ~present(kept_texts)).items():
+    simple = _simple_values(texts, ~present(kept_texts))
+    if kept_texts.null_count < len(kept_texts):
+        is_kept_as_it_is = mask_of(pc.equal(texts, kept_texts))
+        simple["json"] = UnionChoice(
+            np.flatnonzero(is_kept_as_it_is), only(texts, is_kept_as_it_is)
+        )
+    for name, choice in simple.items():
         if name in names:
             pieces[name].append(choice)
             is_left[choice.indexes] = False
@@ -143,30 +99,36 @@ def _simple_values(texts: pa.Array, chosen: Mask) -> dict[str, UnionChoice]:
     ends = offsets[1:]
     first_bytes = content.take(starts)
 
-    is_string = chosen & (first_bytes == ord('"'))
-    if (content == ord("\\")).any():
-        is_string &= ~mask_of(pc.match_substring(texts, "\\"))
-    strings = np.flatnonzero(is_string)
+    strings = np.flatnonzero(chosen & (first_bytes == ord('"')))
     booleans = np.flatnonzero(chosen & ((first_bytes == ord("t")) | (first_bytes == ord("f"))))
+    is_object = chosen & (first_bytes == ord("{"))
 
     is_negative = first_bytes == ord("-")
     is_number = is_negative | ((first_bytes >= ord("0")) & (first_bytes <= ord("9")))
-    numbers = np.flatnonzero(chosen & is_number & (ends - starts <= _SHORT_NUMBER))
+    numbers = np.flatnonzero(chosen & is_number & (ends - starts <= _SHORT_FRACTION))
     unsigned = substrings(content, starts[numbers] + is_negative[numbers], ends[numbers])
     is_whole = mask_of(pc.ascii_is_decimal(unsigned))
-    wholes = numbers[is_whole]
-    sizes = only(unsigned, is_whole).cast(pa.int64()).to_numpy()
+    is_short_whole = is_whole & (numbers_of(pc.binary_length(unsigned)) <= _SHORT_INTEGER)
+    wholes = numbers[is_short_whole]
+    sizes = only(unsigned, is_short_whole).cast(pa.int64()).to_numpy()
     is_integer = ~is_negative[wholes] | (sizes != 0)  # -0 is none
     integers = np.where(is_negative[wholes], -sizes, sizes)
-    has_exponent = pc.match_substring_regex(only(unsigned, ~is_whole), "[eE]")
-    fractions = numbers[~is_whole][~mask_of(has_exponent)]
+    fractions = numbers[~is_whole][_are_plain_doubles(only(unsigned, ~is_whole))]
 
     return {
-        "string": UnionChoice(strings, substrings(content, starts[strings] + 1, ends[strings] - 1)),
+        "string": UnionChoice(strings, unquoted(content, starts[strings], ends[strings])),
         "bool": UnionChoice(booleans, pa.array(first_bytes[booleans] == ord("t"))),
         "int": UnionChoice(wholes[is_integer], pa.array(integers[is_integer])),
         "float": UnionChoice(fractions, pa.array(floats_by_python(texts.take(fractions)))),
+        "object": UnionChoice(np.flatnonzero(is_object), members_of(only(texts, is_object))),
     }
+
+
+def _are_plain_doubles(unsigned: pa.Array) -> Mask:
+    """Which numbers with a fraction or exponent lack the exponent, and have a double's digits."""
+    has_exponent = mask_of(pc.match_substring_regex(unsigned, "[eE]"))
+    digits = pc.ascii_ltrim(pc.replace_substring(unsigned, ".", ""), "0")
+    return ~has_exponent & (numbers_of(pc.binary_length(digits)) <= DIGITS_OF_A_DOUBLE)
 
 
 def _values_by_parser(
@@ -193,10 +155,10 @@ def _choice_by_parser(text: str, kept_text: str | None, names: list[str]) -> tup
     if kept_text is not None:
         # The output may spell the value in another way.
         return "json", kept_text if documents.spells(kept_text, document) else text
-    name, value = documents.typed(document)
-    if name not in names:
+    number = documents.exact_number(document)
+    if number is None or number[0] not in names:
         return "json", text
-    return name, value
+    return number
 
 
 def _merged(pieces: list[UnionChoice]) -> UnionChoice:

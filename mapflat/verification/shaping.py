@@ -31,8 +31,8 @@ from mapflat.verification.arrays import (
     structs_of,
 )
 from mapflat.verification.casts import as_cast, as_doubles
+from mapflat.verification.json_members import objects_in
 from mapflat.verification.leaves import exact_leaves, misread, require_gregorian
-from mapflat.verification.parsed_json import objects_in
 from mapflat.verification.schemas import require_type, sources_of
 from mapflat.verification.verdict import MismatchError, UnreadableError
 

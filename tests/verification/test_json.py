@@ -11,7 +11,8 @@ import pytest
 
 from mapflat.parquet import types
 from mapflat.parquet.schema import Node
-from mapflat.verification import json_columns, parsed_json, plain
+from mapflat.verification import json_columns, json_members, parsed_json, plain
+from tests.support.generate import seeds
 from tests.support.lake import maps
 from tests.support.tamper import published
 
@@ -19,9 +20,14 @@ NUMBERS = [
     *("0", "-0", "7", "-12", "0.0", "-0.0", "1.50", "0.1", "1e5", "2E-3", "1e999", "1.0e0"),
     *("9007199254740992", "9007199254740993", "-9007199254740993", "999999999999999999"),
     *("9223372036854775807", "9223372036854775808", "0.1234567890123456", "0.12345678901234567891"),
+    *("-999999999999999999", "-9223372036854775808", "0.00012345678901234567", "0." + "0" * 50),
+    *("-123.45678901234567", "123.456789012345678", "0." + "0" * 400 + "1"),
 ]
 STRINGS = ["", "a", "n", ":", ",", " ", "é:{}", "a, ", '"', "\\", "\n", "\x01", "true"]
+STRINGS += ['\\"', '":', "[", "]}", "\\\\", "\N{GRINNING FACE}", "\\ud800", ";="]
+HALF_CHARACTERS = [r'"\ud800"', r'"\uDC00\ud800"', r'"\ud83d\\\ude00"', r'"\\ud83d\ude00"']
 NO_JSON = ["01", "1.", "-", "+1", "nul", "NaN", '"\n"', '"a', "", "1 2", '"a":1']
+PARSE = '[defaults]\ncolumns.doc.action = "parse_json"'
 CHOICES = ["string", "int", "float", "bool", "json", "object"]
 
 
@@ -36,31 +42,88 @@ def random_member_value(r):
     )
 
 
+def random_object(r, depth, spaces):
+    """The text of an object with spaces from `spaces`, and now and then a fault."""
+
+    def padded(text):
+        return r.choice(spaces) + text + r.choice(spaces)
+
+    def value(depth):
+        kind = r.random()
+        if kind < 0.03:
+            return r.choice(NO_JSON + HALF_CHARACTERS)
+        if kind < 0.2 and depth:
+            return random_object(r, depth - 1, spaces)
+        if kind < 0.3 and depth:
+            return "[" + ",".join(padded(value(depth - 1)) for _ in range(r.randrange(3))) + "]"
+        return random_member_value(r)
+
+    keys = [json.dumps(r.choice(STRINGS), ensure_ascii=r.random() < 0.2) for _ in range(3)]
+    members = [f"{padded(key)}:{padded(value(depth))}" for key in keys[: r.randrange(4)]]
+    return "{" + (",".join(members) or r.choice(spaces)) + "}"
+
+
 def random_text(r):
-    members = []
-    for _ in range(r.randrange(4)):
-        key = json.dumps(r.choice(STRINGS), ensure_ascii=False)
-        value = r.choice(NO_JSON) if r.random() < 0.05 else random_member_value(r)
-        members.append(key + r.choice([":", ":", ": ", " :"]) + value)
-    text = "{" + r.choice([",", ", ", " ,"]).join(members) + "}"
-    return r.choice([text] * 12 + [None, text + "\n", text + text, text[:-1] + ",}", "3"])
+    spaces = r.choice([[""], ["", "", " "], ["", " ", "\n\t", "\r\n  "]])
+    text = random_object(r, r.choice([0, 3]), spaces)
+    odd = [None, f" {text}\n", text + text, text[:-1] + ",}", text[:-1] + "]", f"[{text}]", "3"]
+    return r.choice([text] * 14 + odd)
+
+
+def parsed(text):
+    """With objects as tuples of pairs, and numbers as the bytes that they are written in."""
+
+    def refuse(word):
+        raise ValueError(word)
+
+    hooks = {"parse_int": str.encode, "parse_float": str.encode, "parse_constant": refuse}
+    return json.loads(text, object_pairs_hook=tuple, **hooks)
+
+
+def expected_members(text):
+    try:
+        document = parsed(text or "")
+        json.dumps(document, ensure_ascii=False, default=repr).encode()
+    except ValueError:
+        return None
+    return document if isinstance(document, tuple) else None
+
+
+def nested_again(members):
+    """An object from its entries. Those in it are cut by `members_of`, and the rest parsed."""
+    pairs = []
+    for key, text in map(dict.values, members):
+        if text and text.startswith("{"):
+            (inner,) = json_members.members_of(pa.array([text], pa.large_string())).to_pylist()
+            pairs.append((key, nested_again(inner)))
+        else:
+            assert text != "null"
+            pairs.append((key, text and parsed(text)))
+    return tuple(pairs)
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_objects_have_the_members_that_the_parser_finds(seed):
+@pytest.mark.parametrize("batch", [1, 500])
+def test_objects_have_the_members_that_the_parser_finds(seed, batch):
     r = random.Random(seed)
-    texts = [random_text(r) for _ in range(500)]
-    objects = parsed_json.objects_in(pa.array(["sliced off", *texts], pa.large_string())[1:])
-    assert objects.to_pylist() == list(map(parsed_json.members_by_parser, texts))
+    texts = [random_text(r) for _ in range(batch + 50)]
+    array = pa.array(texts, pa.large_string())
+    objects = []
+    for start in range(0, len(texts), batch):
+        objects += json_members.objects_in(array[start : start + batch]).to_pylist()
+    actual = [None if members is None else nested_again(members) for members in objects]
+    assert actual == list(map(expected_members, texts))
 
 
 def expected_choice(text, is_kept, marks_integers):
     if is_kept or text in ("-0", "1e999", "9223372036854775808", "0.12345678901234567891", "[1]"):
         return "json", text
     value = json.loads(text)
+    if isinstance(value, float) and value == 0 and Decimal(text) != 0:
+        return "json", text
     if isinstance(value, dict):
         return "object", [{"0": "a", "1": "1"}]
-    if isinstance(value, float) and len(Decimal(text).as_tuple().digits) > 17:
+    if isinstance(value, float) and len(Decimal(text).normalize().as_tuple().digits) > 17:
         return ("float", value) if Decimal(text) == Decimal(repr(value)) else ("json", text)
     if type(value) is int and marks_integers and abs(value) <= 2**53:
         return "float", float(value)
@@ -84,6 +147,18 @@ def test_members_go_to_the_choice_of_their_type(seed):
     assert repr([actual[n] for n in range(len(texts))]) == repr(expected)
     floats = [n for n, (name, _) in enumerate(expected) if name == "float"]
     assert promoted.tolist() == [n for n in floats if isinstance(json.loads(texts[n]), int)]
+
+
+def test_a_kept_text_passes_only_if_it_spells_the_member():
+    texts = pa.array(['["\\u00e9"]', "[1]", "[1]", "[1]"], pa.large_string())
+    kept = pa.array(['["é"]', "[1]", "[1.0]", "[1"], pa.large_string())
+    choices, _ = parsed_json.choices_of_members(texts, kept, CHOICES, np.zeros(4, bool))
+    assert choices["json"].values.to_pylist() == ['["é"]', "[1]", "[1]", "[1]"]
+
+
+def test_a_large_double_in_an_array_may_be_written_out(lake):
+    source = pa.table({"doc": ['{"a": [5.3335130630219734e16, 1.2345678901234567e+20]}']})
+    published(lake, source, toml=PARSE)
 
 
 def random_double(r):
@@ -142,3 +217,10 @@ def test_common_json_columns_need_no_parser(lake, monkeypatch, kind, value):
     monkeypatch.delattr(json_columns, "holds")
     source = maps({"a": value, "b": None}, {}, None, kind=pa.map_(pa.string(), kind))
     published(lake, source, toml='[defaults]\ncolumns.m.action = "json"')
+
+
+@pytest.mark.parametrize("seed", seeds(20, quick=2))
+def test_any_texts_verify_once_parsed(lake, seed):
+    r = random.Random(seed)
+    source = pa.table({"doc": [random_text(r) for _ in range(300)]})
+    published(lake, source, toml=PARSE)
