@@ -14,7 +14,7 @@ from mapflat.parquet.schema import Node
 from mapflat.verification import json_columns, json_members, parsed_json, plain
 from tests.support.generate import seeds
 from tests.support.lake import maps
-from tests.support.tamper import published
+from tests.support.tamper import difference, published
 
 NUMBERS = [
     *("0", "-0", "7", "-12", "0.0", "-0.0", "1.50", "0.1", "1e5", "2E-3", "1e999", "1.0e0"),
@@ -154,6 +154,23 @@ def test_a_kept_text_passes_only_if_it_spells_the_member():
     kept = pa.array(['["é"]', "[1]", "[1.0]", "[1"], pa.large_string())
     choices, _ = parsed_json.choices_of_members(texts, kept, CHOICES, np.zeros(4, bool))
     assert choices["json"].values.to_pylist() == ['["é"]', "[1]", "[1]", "[1]"]
+
+
+@pytest.mark.parametrize(
+    ("column", "wrong"),
+    [
+        ("doc_o_s", 'a \\"b\\"'),
+        ("doc_o_s", 'a"b"'),
+        ("doc_o_p_x", -123.4567890123456),
+        ("doc_o_p_x", None),
+        ("doc_l", '["xy",{"s":1}]'),
+        ("doc_l", '["x y",{"s":1.0}]'),
+    ],
+)
+def test_a_wrong_cell_of_nested_json_is_found(lake, column, wrong):
+    text = '{"o": {"s": "a \\"b\\"", "p": {"x": -123.45678901234567}}, "l": ["x y", {"s": 1}]}'
+    published(lake, pa.table({"doc": [text] * 3}), toml=PARSE).set(column, 1, wrong)
+    assert difference(lake, PARSE)[:2] == (1, column)
 
 
 def test_a_large_double_in_an_array_may_be_written_out(lake):
