@@ -123,8 +123,7 @@ class _RowComparison:
         self._task = task
         self._source_rows = task.partitions.rows
         main = task.main.narrowed(task.fields, with_row_numbers=task.checks_row_numbers)
-        values_per_row = sum(map(task.value_count, task.fields)) // max(self._source_rows, 1)
-        self._main = self._flat_rows(main, values_per_row)
+        self._main = self._flat_rows(main, task.values_per_row)
         self._children: dict[str, FlatRows] = {}
         for name in filter(task.is_exploded, task.fields):
             selected = task.tables[name]

@@ -17,7 +17,7 @@ import pyarrow as pa
 
 from mapflat import duck
 from mapflat.storage import LocalLocation, Location
-from mapflat.verification.arrays import Mask, mask_of
+from mapflat.verification.arrays import Mask, mask_of, numbers_of
 from mapflat.verification.sparse import end_to_end
 from mapflat.verification.verdict import DamagedError, LargeRowsError, UnreadableError
 
@@ -33,6 +33,7 @@ ROW_POSITION = "file_row_number"
 _FILES_PER_QUERY = 64
 # DuckDB does not count its batches against its limit, and comparing one copies it.
 _COPIES_OF_A_BATCH = 2
+_SIZE_FUNCTIONS = {pa.large_string(): "strlen", pa.large_binary(): "octet_length"}
 _GLOB_CHARACTERS = frozenset("*?[\\")
 # Other optimizers cost time for each column, and may answer from statistics in place of the data.
 _OPTIMIZERS = ("unused_columns", "filter_pushdown")
@@ -108,6 +109,9 @@ class DuckDbEngine:
         if self._memory_limit and size > self._memory_limit:
             raise LargeRowsError
 
+    def require_memory_for_batch(self, size: int) -> None:
+        self.require_memory(_COPIES_OF_A_BATCH * size)
+
     def read(
         self,
         files: Sequence[SizedFile],
@@ -118,33 +122,47 @@ class DuckDbEngine:
     ) -> Iterator[list[pa.Array]]:
         """Batches of files of one schema, less the `skipped_rows` that begin the first file."""
         if skipped_rows:
-            query = f"{self._query(files[:1], columns)} where {ROW_POSITION} >= {skipped_rows}"
-            yield from self._batches(query, batch_rows)
+            query = _select(columns, _scan([self._name(files[0])]))
+            yield from self._batches(f"{query} where {ROW_POSITION} >= {skipped_rows}", batch_rows)
             files = files[1:]
-        for start in range(0, len(files), _FILES_PER_QUERY):
-            query = self._query(files[start : start + _FILES_PER_QUERY], columns)
-            yield from self._batches(query, batch_rows)
+        for scan in self._scans(files):
+            yield from self._batches(_select(columns, scan), batch_rows)
 
     def read_content(self, content: bytes, batch_rows: int) -> Iterator[list[pa.Array]]:
         """Batches of all columns of a file that is in memory."""
         files = self._file_system()
         name = files.add(content, len(content))
         try:
-            yield from self._batches(f"from {_scan([name])}", batch_rows)
+            # Hundreds of these queries may be under way, and each would keep 10 MiB at hand.
+            yield from self._batches(f"from {_scan([name])}", batch_rows, decodes_ahead=False)
         finally:
             files.forget(name)
 
+    def string_sizes(self, files: Sequence[SizedFile], columns: Sequence[int]) -> Iterator[int]:
+        """The bytes of the strings in some columns, for each run of rows that is decoded at once.
+
+        A dictionary's strings are not spelled out for this.
+        """
+        sizes = []
+        for position, data_type in zip(columns, self.types(files[0], columns), strict=True):
+            if data_type in _SIZE_FUNCTIONS:
+                sizes.append(f"{_SIZE_FUNCTIONS[data_type]}(#{position + 1})")
+        if not sizes:
+            return
+        for scan in self._scans(files):
+            for batch in self._batches(f"select {', '.join(sizes)} from {scan}", VECTOR_ROWS):
+                yield sum(int(numbers_of(column).sum()) for column in batch)
+
     def count_rows(self, files: Sequence[SizedFile]) -> int:
         rows = 0
-        for start in range(0, len(files), _FILES_PER_QUERY):
-            names = [self._name(file) for file in files[start : start + _FILES_PER_QUERY]]
+        for scan in self._scans(files):
             with self._cursor() as cursor:
-                rows += cursor.execute(f"select count(*) from {_scan(names)}").fetchall()[0][0]
+                rows += cursor.execute(f"select count(*) from {scan}").fetchall()[0][0]
         return rows
 
     def types(self, file: SizedFile, columns: Sequence[int]) -> list[pa.DataType]:
         """The types that `read` gives for some of a file's columns."""
-        query = f"{self._query([file], columns)} limit 0"
+        query = f"{_select(columns, _scan([self._name(file)]))} limit 0"
         with self._cursor() as cursor:
             return cursor.sql(query).to_arrow_table().schema.types
 
@@ -165,9 +183,10 @@ class DuckDbEngine:
             answers = cursor.sql(f"select {test} from pairs").to_arrow_table()
         return mask_of(answers.column(0).combine_chunks())
 
-    def _query(self, files: Sequence[SizedFile], columns: Sequence[int]) -> str:
-        selected = ", ".join(f"#{position + 1} as c{position}" for position in columns)
-        return f"select {selected} from {_scan([self._name(file) for file in files])}"
+    def _scans(self, files: Sequence[SizedFile]) -> Iterator[str]:
+        """The files, as many at a time as one query should read."""
+        for start in range(0, len(files), _FILES_PER_QUERY):
+            yield _scan([self._name(file) for file in files[start : start + _FILES_PER_QUERY]])
 
     def _name(self, file: SizedFile) -> str:
         path = file.location.path
@@ -186,10 +205,14 @@ class DuckDbEngine:
             self._connection.register_filesystem(self._numbered_files)
         return self._numbered_files
 
-    def _batches(self, query: str, batch_rows: int) -> Iterator[list[pa.Array]]:
+    def _batches(
+        self, query: str, batch_rows: int, *, decodes_ahead: bool = True
+    ) -> Iterator[list[pa.Array]]:
         with self._cursor() as cursor:
+            if not decodes_ahead:
+                cursor.execute("set streaming_buffer_size = '64KiB'")
             for batch in cursor.sql(query).to_arrow_reader(batch_rows):
-                self.require_memory(_COPIES_OF_A_BATCH * batch.get_total_buffer_size())
+                self.require_memory_for_batch(batch.get_total_buffer_size())
                 if len(batch):
                     yield batch.columns
 
@@ -210,6 +233,11 @@ class DuckDbEngine:
             if any(limit in message for limit in _LIMITS):
                 raise UnreadableError(f"DuckDB cannot read it ({cause})") from None
             raise DamagedError(f"DuckDB finds it damaged ({cause})") from None
+
+
+def _select(columns: Sequence[int], scan: str) -> str:
+    selected = ", ".join(f"#{position + 1} as c{position}" for position in columns)
+    return f"select {selected} from {scan}"
 
 
 def _scan(names: Sequence[str]) -> str:

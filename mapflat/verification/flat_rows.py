@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +15,13 @@ from mapflat.verification.arrays import Columns, first_true, numbers_of
 from mapflat.verification.cells import check_column
 from mapflat.verification.engine import VECTOR_ROWS, DuckDbEngine, RowStream
 from mapflat.verification.flat_cells import FlatCells
-from mapflat.verification.flat_reader import read_dense, read_sparse
+from mapflat.verification.flat_reader import (
+    largest_strings_at_once,
+    read_by_pages,
+    read_dense,
+    read_sparse,
+)
+from mapflat.verification.large_rows import LARGE_BATCHES_PER_UNIT
 from mapflat.verification.paths import PathGroup
 from mapflat.verification.selection import FolderColumns, SelectedRows
 from mapflat.verification.sparse import Column, SparseColumn, as_array
@@ -74,19 +80,44 @@ class FlatRows:
         # Read as sparse, the strings of a whole row group are spelled out at once.
         if not (has_large_rows and _has_strings(selected)):
             is_sparse = is_sparse or _is_long_and_sparse(selected, values_per_row)
+        folders = selected.folders
+        if self._has_swelling_strings(memory):
+            self._add_streams_by_pages(memory, as_sparse=is_sparse)
+            folders = _with_columns(folders, lambda name: not self._may_swell(name))
         if is_sparse:
             self.batch_rows = _sparse_batch_rows(selected, values_per_row, memory)
             row_size = (values_per_row + 1) * tuning.memory_per_sparse_value
             row_size += 2 * _row_size(selected)  # as stored, and as decoded
-            for folder in selected.folders:
+            for folder in folders:
                 self._add_sparse_streams(folder, window=memory // row_size + 1)
             return
         self.batch_rows = _dense_batch_rows(selected, values_per_row, memory)
         rows_read_at_once = self.batch_rows
         if has_large_rows:
             rows_read_at_once = min(self.batch_rows, _large_rows_at_once(selected))
-        for folder in selected.folders:
+        for folder in folders:
             batches = read_dense(engine, selected, folder, rows_read_at_once)
+            self._streams.append((folder.names, RowStream(batches)))
+
+    def _may_swell(self, name: str) -> bool:
+        return name in self.selected.sizes.swelling_columns
+
+    def _has_swelling_strings(self, memory: int) -> bool:
+        """Whether dictionaries hide strings that are too long for DuckDB's own way of reading.
+
+        An engine with a limit raises LargeRowsError for them, since the source has them too.
+        """
+        folders = _with_columns(self.selected.folders, self._may_swell)
+        size = sum(largest_strings_at_once(self._engine, folder) for folder in folders)
+        self._engine.require_memory_for_batch(size)
+        return size > memory // 2
+
+    def _add_streams_by_pages(self, memory: int, *, as_sparse: bool) -> None:
+        for folder in _with_columns(self.selected.folders, self._may_swell):
+            batch_size = memory // LARGE_BATCHES_PER_UNIT
+            batches = read_by_pages(self._engine, self.selected, folder, batch_size)
+            if as_sparse:
+                batches = _as_sparse(batches)
             self._streams.append((folder.names, RowStream(batches)))
 
     def _add_sparse_streams(self, folder: FolderColumns, window: int) -> None:
@@ -143,6 +174,14 @@ class FlatRows:
         if row is None:
             return None
         return Difference(row, name, "row number", str(expected[row]), str(numbers[row]))
+
+
+def _with_columns(
+    folders: list[FolderColumns], is_wanted: Callable[[str], bool]
+) -> list[FolderColumns]:
+    """The folders that have a wanted column, each with only those."""
+    narrowed = [replace(folder, names=list(filter(is_wanted, folder.names))) for folder in folders]
+    return [folder for folder in narrowed if folder.names]
 
 
 def _as_sparse(batches: Iterator[list[Column]]) -> Iterator[list[Column]]:

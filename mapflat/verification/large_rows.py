@@ -1,4 +1,4 @@
-"""Reading source columns of which DuckDB cannot hold the 2,048 rows that it decodes at once.
+"""Reading columns of which DuckDB cannot hold the 2,048 rows that it decodes at once.
 
 DuckDB decodes each leaf's levels and values, page by page, and the rows are put together here from
 the levels. It reads the chunks of the columns that it is asked for.
@@ -19,6 +19,9 @@ from mapflat.verification.engine import DuckDbEngine, SizedFile
 from mapflat.verification.leaf_entries import EntryReader, LeafEntries, LeafLevels
 from mapflat.verification.row_groups import row_groups_of
 from mapflat.verification.verdict import DamagedError, UnreadableError
+
+# A batch is there in blocks and joined, on both sides, and in what compares the two.
+LARGE_BATCHES_PER_UNIT = 16
 
 
 def read_large_rows(
@@ -50,15 +53,15 @@ def _leaves_of(schema: FileSchema, columns: Sequence[int]) -> dict[int, LeafLeve
     for position in columns:
         stored = schema.stored.children[position]
         numbers = schema.leaves[stored.element.name]
-        if len(numbers) != leaves_in(schema.root.children[position]):
+        if len(numbers) != _leaves_in(schema.root.children[position]):
             raise UnreadableError("it has a map without a value field")
         leaves.update(zip(numbers, _levels_below(stored, 0, 0), strict=True))
     return leaves
 
 
-def leaves_in(node: Node) -> int:
+def _leaves_in(node: Node) -> int:
     """How many leaves a node has, or 1 if it is a leaf."""
-    return sum(map(leaves_in, node.children)) or 1
+    return sum(map(_leaves_in, node.children)) or 1
 
 
 def _levels_below(stored: Stored, repetition: int, definition: int) -> Iterator[LeafLevels]:
@@ -132,7 +135,7 @@ def _fields(
     arrays = []
     start = 0
     for node in nodes:
-        end = start + leaves_in(node)
+        end = start + _leaves_in(node)
         present_level = level + (not node.required)
         arrays.append(
             _array(node, leaves[start:end], depth=depth, item_level=item_level, level=present_level)

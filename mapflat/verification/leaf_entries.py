@@ -40,6 +40,10 @@ _DELTA_BINARY_PACKED = 5
 _DELTA_LENGTH_BYTE_ARRAY = 6
 # What an entry takes while rows are put together and compared, apart from its value's own bytes.
 _BYTES_PER_ENTRY = 24
+# Each plain string comes after its length.
+_LENGTH_SIZE = 4
+# Cutting a page into shorter ones than this would spare little, and each takes a query.
+_SHORT_PAGE = 256 << 10
 
 
 class LeafLevels(Struct, frozen=True):
@@ -75,6 +79,7 @@ class EntryReader:
         self._engine = engine
         self._leaf = leaf
         self._block_size = block_size
+        self._block_length = block_size // _BYTES_PER_ENTRY + 1
         self._dictionary: pa.Array | None = None
 
     def blocks(self, read: ReadRange, chunk: wire.ChunkPlace) -> Iterator[LeafEntries]:
@@ -112,8 +117,9 @@ class EntryReader:
 
     def _levels(self, stored: memoryview, count: int, highest: int) -> Iterator[Numbers]:
         """A page's levels, in blocks whose lengths are the same for both kinds."""
-        block_length = self._block_size // _BYTES_PER_ENTRY + 1
-        stream = RowStream([array] for array in decode_levels(self._engine, stored, count, highest))
+        block_length = self._block_length
+        levels = decode_levels(self._engine, stored, count, highest, block_length)
+        stream = RowStream([array] for array in levels)
         for start in range(0, count, block_length):
             length = min(block_length, count - start)
             if highest:
@@ -124,26 +130,30 @@ class EntryReader:
     def _values(self, page: SplitPage, count: int) -> Iterator[pa.Array]:
         if not count:
             return
-        element = self._leaf.element
         encoded = EncodedValues(count, page.encoding, page.values)
-        are_strings = element.type == Physical.BYTE_ARRAY
+        are_strings = self._leaf.element.type == Physical.BYTE_ARRAY
         if are_strings and page.encoding in CODE_ENCODINGS and page.dictionary:
             yield from self._from_dictionary(encoded, page.dictionary)
         elif are_strings and page.encoding == wire.DELTA_BYTE_ARRAY:
             for plain in self._from_prefixes(page.values, count):
-                yield from decode_values(self._engine, element, [ValuePages([plain])])
+                yield from self._decoded(ValuePages([plain]))
+        elif are_strings and page.encoding == wire.PLAIN:
+            for plain in _short_pages(page.values, count, max(self._block_size, _SHORT_PAGE)):
+                yield from self._decoded(ValuePages([plain]))
         else:
-            chunk = ValuePages([encoded], page.dictionary)
-            for values in decode_values(self._engine, element, [chunk]):
-                for run in small_runs(_sizes(values), np.sum, self._block_size):
-                    yield values[run]
+            yield from self._decoded(ValuePages([encoded], page.dictionary))
+
+    def _decoded(self, chunk: ValuePages) -> Iterator[pa.Array]:
+        for values in decode_values(self._engine, self._leaf.element, [chunk], self._block_length):
+            for run in small_runs(_sizes(values), np.sum, self._block_size):
+                yield values[run]
 
     def _from_dictionary(self, codes: EncodedValues, stored: EncodedValues) -> Iterator[pa.Array]:
         if self._dictionary is None:
             chunk = ValuePages([stored])
             self._dictionary = decode_whole(self._engine, self._leaf.element, [chunk])
         sizes = _sizes(self._dictionary)
-        for numbers in decode_codes(self._engine, codes, stored.count):
+        for numbers in decode_codes(self._engine, codes, stored.count, self._block_length):
             for run in small_runs(sizes[numbers_of(numbers)], np.sum, self._block_size):
                 yield self._dictionary.take(numbers[run])
 
@@ -162,8 +172,24 @@ class EntryReader:
             plain = []
             for length, ending in zip(lengths[run].tolist(), endings[run].to_pylist(), strict=True):
                 string = string[:length] + ending
-                plain += [len(string).to_bytes(4, "little"), string]
+                plain += [len(string).to_bytes(_LENGTH_SIZE, "little"), string]
             yield EncodedValues(run.stop - run.start, wire.PLAIN, b"".join(plain))
+
+
+def _short_pages(data: memoryview, count: int, size: int) -> Iterator[EncodedValues]:
+    """A page of plain strings, cut between them. Decoding a page takes several copies of it."""
+    while len(data) > 2 * size:
+        end = 0
+        strings = 0
+        while end < size and strings < count:
+            end += _LENGTH_SIZE + int.from_bytes(data[end : end + _LENGTH_SIZE], "little")
+            strings += 1
+        if strings == count:
+            break
+        yield EncodedValues(strings, wire.PLAIN, data[:end])
+        data = data[end:]
+        count -= strings
+    yield EncodedValues(count, wire.PLAIN, data)
 
 
 def _end_of_deltas(data: memoryview) -> int:

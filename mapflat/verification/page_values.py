@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from mapflat.parquet import wire
 from mapflat.parquet.wire import Physical
-from mapflat.verification.engine import DuckDbEngine
+from mapflat.verification.engine import VECTOR_ROWS, DuckDbEngine
 from mapflat.verification.one_column_file import LooseChunk, one_column_file
 from mapflat.verification.pages import EncodedValues, damaged_page
 
@@ -39,17 +39,27 @@ class ValuePages(Struct, frozen=True, gc=False):
 
 
 def decode_values(
-    engine: DuckDbEngine, element: wire.SchemaElement, chunks: Sequence[ValuePages]
+    engine: DuckDbEngine,
+    element: wire.SchemaElement,
+    chunks: Sequence[ValuePages],
+    at_once: int = _NUMBERS_AT_ONCE,
 ) -> Iterator[pa.Array]:
-    """The values of these chunks, in batches, under the type that DuckDB gives to `element`."""
+    """The values of these chunks, in batches, under the type that DuckDB gives to `element`.
+
+    The query holds several times `at_once` values for as long as it is under way.
+    """
     chunks = [chunk for chunk in chunks if chunk.count]
     missing = sum(chunk.count for chunk in chunks)
     if not missing:
         return
-    batch_rows = _STRINGS_AT_ONCE if element.type == Physical.BYTE_ARRAY else _NUMBERS_AT_ONCE
+    most = _STRINGS_AT_ONCE if element.type == Physical.BYTE_ARRAY else _NUMBERS_AT_ONCE
+    batch_rows = min(max(at_once, VECTOR_ROWS), most)
     column = replace(element, name="v", repetition=wire.REQUIRED, field_id=None)
     content = one_column_file([column], (_with_headers(column, chunk) for chunk in chunks))
-    for (values,) in engine.read_content(content, batch_rows):
+    batches = engine.read_content(content, batch_rows)
+    if missing <= batch_rows:  # the query then ends, and frees its memory, before they are used
+        batches = iter(list(batches))
+    for (values,) in batches:
         missing -= len(values)
         yield values
     if missing:
@@ -69,18 +79,20 @@ def decode_whole(
     return pa.concat_arrays(batches) if batches else pa.nulls(0)
 
 
-def decode_codes(engine: DuckDbEngine, codes: EncodedValues, limit: int) -> Iterator[pa.Array]:
+def decode_codes(
+    engine: DuckDbEngine, codes: EncodedValues, limit: int, at_once: int
+) -> Iterator[pa.Array]:
     """The codes of a page as numbers, which DuckDB requires to be below `limit`."""
     identity = EncodedValues(limit, wire.PLAIN, np.arange(limit, dtype="<i4").tobytes())
-    return decode_values(engine, INT32, [ValuePages([codes], identity)])
+    return decode_values(engine, INT32, [ValuePages([codes], identity)], at_once)
 
 
 def decode_levels(
-    engine: DuckDbEngine, levels: memoryview, count: int, highest: int
+    engine: DuckDbEngine, levels: memoryview, count: int, highest: int, at_once: int
 ) -> Iterator[pa.Array]:
     """`count` levels as numbers. Codes are stored as levels are, after their width in bits."""
-    codes = bytes([highest.bit_length()]) + levels
-    return decode_codes(engine, EncodedValues(count, wire.RLE_DICTIONARY, codes), highest + 1)
+    codes = EncodedValues(count, wire.RLE_DICTIONARY, bytes([highest.bit_length()]) + levels)
+    return decode_codes(engine, codes, highest + 1, at_once)
 
 
 def _with_headers(column: wire.SchemaElement, chunk: ValuePages) -> LooseChunk:

@@ -22,12 +22,14 @@ from mapflat.parquet import wire
 from mapflat.parquet.schema import Node
 from mapflat.storage import Location
 from mapflat.table_logs.file_names import batch_of
-from mapflat.verification.engine import SizedFile
+from mapflat.verification.engine import VECTOR_ROWS, SizedFile
 from mapflat.verification.null_chunks import NullChunkChecker
 from mapflat.verification.verdict import MismatchError
 
 # By name, the position of each column in a file.
 Positions = dict[str, int]
+
+_WORTH_MEASURING = 16 << 20
 
 
 class StoredSizes(NamedTuple):
@@ -38,6 +40,8 @@ class StoredSizes(NamedTuple):
     chunks: int
     largest_row_group: int
     may_have_long_strings: bool  # which a dictionary would hide from `value_size`
+    # The columns in which that could be much, so that they are measured before they are read.
+    swelling_columns: frozenset[str]
 
     @classmethod
     def total(cls, sizes: list[StoredSizes]) -> StoredSizes:
@@ -47,6 +51,7 @@ class StoredSizes(NamedTuple):
             chunks=sum(summand.chunks for summand in sizes),
             largest_row_group=max((summand.largest_row_group for summand in sizes), default=0),
             may_have_long_strings=any(summand.may_have_long_strings for summand in sizes),
+            swelling_columns=frozenset().union(*(summand.swelling_columns for summand in sizes)),
         )
 
 
@@ -171,27 +176,33 @@ def _sizes(file_set: FlatFileSet, table: str) -> StoredSizes:
         row_groups += file.meta.row_groups
     sizes = [max(group.uncompressed_size, 0) for group in row_groups]
     cells = sum(group.num_rows * len(group.columns) for group in row_groups)
+    unbounded = [chunk for group in row_groups for chunk in group.chunks if _is_unbounded(chunk)]
     return StoredSizes(
         rows=sum(file.meta.num_rows for file in folders[0]),
         value_size=max(sum(sizes) - cells // 8, 0),
         chunks=sum(len(group.columns) for group in row_groups),
         largest_row_group=max(sizes, default=0) * len(folders),
-        may_have_long_strings=any(map(_lacks_string_bounds, row_groups)),
+        may_have_long_strings=bool(unbounded),
+        swelling_columns=frozenset(chunk.path[0] for chunk in unbounded if _may_swell(chunk)),
     )
 
 
-def _lacks_string_bounds(group: wire.RowGroup) -> bool:
-    """Whether some strings have no bounds, as when those would be long. It only sizes batches."""
-    for chunk in group.chunks:
-        statistics = chunk.statistics or wire.Statistics()
-        has_strings = chunk.type == wire.Physical.BYTE_ARRAY
-        if (
-            has_strings
-            and statistics.null_count != chunk.num_values
-            and statistics.max_value is None
-        ):
-            return True
-    return False
+def _is_unbounded(chunk: wire.ColumnMetaData) -> bool:
+    """Whether it has strings but no bounds, as when those would be long. It only sizes batches."""
+    has_bounds = chunk.statistics and chunk.statistics.max_value is not None
+    return chunk.type == wire.Physical.BYTE_ARRAY and not has_bounds and _value_count(chunk) != 0
+
+
+def _may_swell(chunk: wire.ColumnMetaData) -> bool:
+    """Whether a flat column would be large if each row had a string as long as its dictionary."""
+    has_dictionary = bool(chunk.dictionary_offset)
+    largest_vector = min(_value_count(chunk), VECTOR_ROWS) * chunk.uncompressed_size
+    return len(chunk.path) == 1 and has_dictionary and largest_vector >= _WORTH_MEASURING
+
+
+def _value_count(chunk: wire.ColumnMetaData) -> int:
+    nulls = chunk.statistics.null_count if chunk.statistics else None
+    return chunk.num_values - (nulls or 0)
 
 
 def _checked_table(file_set: FlatFileSet, name: str) -> FlatTable:

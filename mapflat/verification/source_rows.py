@@ -14,17 +14,13 @@ from mapflat.pipeline.discover.footers import Part
 from mapflat.sources.folder.files import partition_values
 from mapflat.verification.arrays import Columns, Numbers, array_of
 from mapflat.verification.engine import DuckDbEngine, RowStream, SizedFile
-from mapflat.verification.large_rows import leaves_in, read_large_rows
+from mapflat.verification.large_rows import LARGE_BATCHES_PER_UNIT, read_large_rows
 from mapflat.verification.schemas import sources_of
 from mapflat.verification.shaping import Shaper
 from mapflat.verification.task import ComparisonTask
 from mapflat.verification.tiny_parts import read_joined
 from mapflat.verification.verdict import DamagedError, MismatchError
 
-# Each leaf that is read by pages has queries of its own under way, which take memory too.
-_MOST_LEAVES_BY_PAGES = 64
-# A batch is there in blocks and joined, on the flat side, and in what compares the two.
-_LARGE_BATCHES_PER_UNIT = 16
 _PARTITION_TYPES = {
     "string": pa.large_string(),
     "int32": pa.int32(),
@@ -59,11 +55,10 @@ def stored_batches(
     batch_rows: int,
 ) -> Iterator[tuple[range, list[pa.Array]]]:
     """Batches of source files that have one schema and `rows` rows, each after its positions."""
-    leaf_count = sum(map(leaves_in, task.fields_to_read.values()))
-    reads_by_pages = bool(columns) and task.has_large_rows and leaf_count <= _MOST_LEAVES_BY_PAGES
+    reads_by_pages = bool(columns) and task.has_large_rows
     joins_parts = bool(columns) and task.joins_tiny_parts and len(files) > 1
     if reads_by_pages:
-        batch_size = task.capacity.unit_memory // _LARGE_BATCHES_PER_UNIT
+        batch_size = task.capacity.unit_memory // LARGE_BATCHES_PER_UNIT
         stream = RowStream(read_large_rows(engine, files, columns, batch_size))
     elif joins_parts:
         if task.counts_source_rows and engine.count_rows(files) != rows:

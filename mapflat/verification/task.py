@@ -57,6 +57,11 @@ class ComparisonTask(Struct, frozen=True, kw_only=True, dict=True):
         """About how many values a source column has. A map's key and value count as one."""
         return self.source.decoded_sizes.get(name, 0) // BYTES_PER_VALUE // 2
 
+    @property
+    def values_per_row(self) -> int:
+        """About how many values a source row has in the columns to compare."""
+        return sum(map(self.value_count, self.fields)) // max(self.source.rows, 1)
+
     def carried_by(self, name: str) -> list[Node]:
         """The main table's columns that the child table of a column repeats, if it has one."""
         if not self.is_exploded(name):

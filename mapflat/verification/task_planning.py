@@ -93,7 +93,6 @@ def _memory_in_duckdb(whole: ComparisonTask) -> int:
     """About what DuckDB would hold to read all columns of both sides at once."""
     source = whole.source
     groups = [group for part in source.parts for group in part.row_groups]
-    values_per_row = sum(map(whole.value_count, whole.fields)) // max(source.rows, 1)
     source_rows_at_once = min(max((group.rows for group in groups), default=0), VECTOR_ROWS)
     if whole.joins_tiny_parts:
         source_rows_at_once = min(source_rows_at_once + JOINED_ROWS, VECTOR_ROWS)
@@ -102,7 +101,7 @@ def _memory_in_duckdb(whole: ComparisonTask) -> int:
     width = len(whole.main.table.columns)
     return (
         width * (_BYTES_PER_COLUMN + flat_rows_at_once * _BYTES_PER_FLAT_CELL)
-        + values_per_row * source_rows_at_once * _BYTES_PER_SOURCE_VALUE
+        + whole.values_per_row * source_rows_at_once * _BYTES_PER_SOURCE_VALUE
         + pages * _COPIES_OF_A_ROW_GROUP
     )
 

@@ -11,7 +11,7 @@ from thrift.Thrift import TType
 
 from mapflat.storage import LocalLocation
 from mapflat.verification import engine, flat_rows, source_rows
-from mapflat.verification.engine import SizedFile, open_engine
+from mapflat.verification.engine import DuckDbEngine, SizedFile, open_engine
 from mapflat.verification.large_rows import read_large_rows
 from mapflat.verification.verdict import DamagedError
 from tests.support import footers
@@ -110,6 +110,19 @@ def test_strings_come_in_batches_of_the_size_asked_for(tmp_path, options, count)
     assert max(batch.nbytes for batch in batches) < 70_000
 
 
+@pytest.mark.parametrize("version", ["1.0", "2.0"])
+def test_a_large_page_of_plain_strings_is_decoded_in_pieces(tmp_path, monkeypatch, version):
+    r = random.Random(0)
+    strings = [r.choice([None, "", "é" * r.randrange(3_000), "x" * 9_000]) for _ in range(1_000)]
+    strings[500] = strings[-1] = "y" * 600_000
+    options = {"use_dictionary": False, "data_page_size": 1 << 30, "data_page_version": version}
+    pq.write_table(pa.table({"s": strings}), tmp_path / "file", **options)
+    spy = mock.create_autospec(DuckDbEngine.read_content, side_effect=DuckDbEngine.read_content)
+    monkeypatch.setattr(DuckDbEngine, "read_content", spy)
+    assert rows_of(batches_of(tmp_path / "file", 30_000)) == strings
+    assert max(len(call.args[1]) for call in spy.call_args_list) < 1 << 20
+
+
 @pytest.mark.parametrize("stated_rows", [2, 4])
 def test_a_row_group_with_other_rows_than_stated_is_damaged(tmp_path, stated_rows):
     pq.write_table(pa.table({"l": [[1], [2, 3], []]}), tmp_path / "file")
@@ -164,6 +177,15 @@ def test_faults_are_found_among_long_lists_in_a_cluster(lake):
     assert difference(lake, SMALL)[:2] == (2_140, "l")
     output.set("l", 2_139, output.table["l"][2_139].as_py()[:-3] + "]")
     assert difference(lake, SMALL)[:2] == (2_139, "l")
+
+
+@pytest.mark.usefixtures("by_pages")
+def test_faults_are_found_in_a_column_of_many_leaves(lake, monkeypatch):
+    monkeypatch.setattr(engine, "_COPIES_OF_A_BATCH", 2**40)
+    rows = [{f"f{n}": row * n for n in range(70)} for row in range(3)]
+    output = published(lake, pa.table({"s": rows}))
+    output.set("s_f69", 2, 0)
+    assert difference(lake) == (2, "s_f69", "138", "0")
 
 
 @pytest.mark.usefixtures("by_pages")
