@@ -78,6 +78,7 @@ def _encode_nested(values: Vector, field: Node, compression: Compression) -> lis
         chunks.append(Chunk(meta, file[slice(*meta.extent)]))
         meta.move_to(wire.FIRST_CHUNK)
         meta.path = meta.path[1:]
+        meta.size_statistics = None  # of which only a part was decoded
     return chunks
 
 

@@ -120,6 +120,11 @@ class PageCount(Wire):
     count: Annotated[int, 3] = 0
 
 
+class SizeStatistics(Wire):
+    # Of all its strings when spelled out, without their lengths.
+    string_bytes: Annotated[int | None, 1, I64] = None
+
+
 class ChunkPlace(Wire):
     """The fields of a chunk's metadata that say where it is and how to decode it."""
 
@@ -158,6 +163,7 @@ class ColumnMetaData(ChunkPlace):
     path: Annotated[list[str], 3] = []
     statistics: Annotated[Statistics | None, 12] = None
     pages: Annotated[list[PageCount] | None, 13] = None
+    size_statistics: Annotated[SizeStatistics | None, 16] = None
 
 
 class ColumnChunk(Wire):
@@ -216,7 +222,7 @@ class ChunkOutline(ChunkPlace):
     size: Annotated[int, 7, I64] = ABSENT
     data_offset: Annotated[int, 9, I64] = ABSENT
     encodings = path = ()
-    statistics = pages = None
+    statistics = pages = size_statistics = None
 
 
 class ColumnOutline(Wire):

@@ -2,6 +2,7 @@
 
 import gc
 import json
+from unittest import mock
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +11,7 @@ import pytest
 
 import mapflat
 from mapflat.parquet.vector import Vector
-from mapflat.pipeline.convert import measuring
+from mapflat.pipeline.convert import measuring, open_row_groups
 from tests.support.lake import maps, rows_of
 from tests.support.tamper import verdict_of
 
@@ -164,3 +165,16 @@ def test_maps_whose_rows_share_their_keys_fill_larger_row_groups(
     monkeypatch.setattr(measuring, "_measure_part", pytest.fail)
     assert lake.migrate().shape == (rows, 50)
     assert len(row_groups(lake)) == expected_row_groups
+
+
+@pytest.mark.parametrize(("length", "is_in_steps"), [(10, False), (500, True)])
+def test_prefix_coded_strings_are_decoded_at_once_if_the_footer_says_that_they_fit(
+    lake, monkeypatch, length, is_in_steps
+):
+    spy = mock.Mock(wraps=open_row_groups.ColumnStream)
+    monkeypatch.setattr(open_row_groups, "ColumnStream", spy)
+    lake.tune(tiny_chunk_size=0)
+    table = pa.table({"s": ["x" * length + str(n) for n in range(2_000)]})
+    lake.write(table, **PREFIX_CODED)
+    migrated_whole(lake, table)
+    assert spy.called == is_in_steps

@@ -29,7 +29,7 @@ from mapflat.pipeline.convert.bands import Band, SourceRowGroup
 from mapflat.pipeline.convert.decoded_size import (
     STREAM_BUFFER,
     ColumnStream,
-    is_prefix_coded,
+    may_swell_by_prefixes,
     rows_per_step,
 )
 from mapflat.pipeline.discover.footers import Part, are_regular_keys, reading_part
@@ -129,7 +129,7 @@ class LargeRowGroup(OpenRowGroup, frozen=True, kw_only=True):
         sizes = self.source.sizes
         chunks = self.chunks[leaves.start : leaves.stop]
         step = sizes.rows
-        if memory and (sizes.largest_column > memory or any(map(is_prefix_coded, chunks))):
+        if memory and (sizes.largest_column > memory or may_swell_by_prefixes(chunks, memory)):
             step = rows_per_step(chunks, sizes.rows, memory, has_codes=True)
         return ColumnStream(
             self.reader,
