@@ -142,8 +142,18 @@ class Coder:
             repeats = len(probe) - len(compute.call("unique", probe))
             if not _repeat_enough(len(probe), repeats, len(strings)):
                 return strings, None
+        elif _overfill_a_dictionary(strings):
+            return strings, None
         encoded = compute.call("dictionary_encode", strings)
         return encoded.dictionary, arr.numbers(encoded.indices, np.int32)
+
+
+def _overfill_a_dictionary(strings: pa.Array) -> bool:
+    """Whether their lengths alone show that. Hashing a few long strings would copy them all."""
+    if strings.get_total_buffer_size() <= _MAX_DICTIONARY_SIZE:
+        return False
+    lengths = np.diff(arr.string_parts(strings)[0])
+    return sum(set(lengths.tolist())) > _MAX_DICTIONARY_SIZE
 
 
 def listed(leaf: Vector, scalar: Scalar, categories: Sequence[bytes]) -> Values:

@@ -101,3 +101,12 @@ def test_bounds_are_values_of_the_column_and_not_unused_entries_of_its_dictionar
     assert np.array_equal(lake.migrate()["n"], values)
     statistics = pq.read_metadata(lake.files()[0]).row_group(0).column(0).statistics
     assert (statistics.min, statistics.max) == (values.min(), values.max())
+
+
+@pytest.mark.parametrize(("distinct", "has_dictionary"), [(2, True), (9, False)])
+def test_long_strings_get_a_dictionary_only_if_it_is_small(lake, distinct, has_dictionary):
+    strings = ["x" * (2**20 + n % distinct) for n in range(10)]
+    lake.write(pa.table({"s": strings}), use_dictionary=False)
+    assert lake.migrate()["s"].to_pylist() == strings
+    chunk = pq.read_metadata(lake.files()[0]).row_group(0).column(0)
+    assert chunk.has_dictionary_page == has_dictionary
