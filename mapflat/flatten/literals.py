@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from mapflat.errors import RefusedError, damaged
+from mapflat.flatten import iso_text
 from mapflat.parquet import arrays as arr
 from mapflat.parquet import compute, decimals
 from mapflat.parquet import vector as vec
@@ -88,17 +89,10 @@ def to_text(leaf: Vector, scalar: Scalar) -> pa.LargeBinaryArray:
         except pa.ArrowInvalid as error:
             raise damaged(error) from None
     elif scalar.kind in ("date", "timestamp"):
-        # numpy, unlike Arrow, writes and reads any year.
-        moments = leaf.data.astype(np.int64).view(_datetime_type(scalar))
-        iso = np.datetime_as_string(moments, timezone="UTC" if scalar.utc else "naive")
-        return arr.string_array(iso.astype("S").tolist())
+        return iso_text.to_iso(leaf.data, scalar)
     else:
         return _hex(leaf)
     return compute.cast(values, pa.large_string()).view(pa.large_binary())
-
-
-def _datetime_type(scalar: Scalar) -> str:
-    return f"datetime64[{scalar.unit or 'D'}]"
 
 
 def _float_text(floats: Array) -> pa.LargeBinaryArray:
@@ -138,8 +132,7 @@ def from_text(texts: pa.LargeBinaryArray, scalar: Scalar) -> Vector:
     if _is_arrow_decimal(scalar):
         return vec.fixed(decimals.from_arrow(utf8, scalar))
     if scalar.kind in ("date", "timestamp"):
-        iso = [text.rstrip("Z") for text in utf8.to_pylist()]
-        return vec.fixed(np.array(iso, _datetime_type(scalar)).view(np.int64).astype(dtype))
+        return vec.fixed(iso_text.from_iso(texts, scalar).astype(dtype, copy=False))
     offsets, digits = arr.string_parts(texts)
     content = binascii.unhexlify(digits.tobytes())
     if scalar.physical == Physical.BYTE_ARRAY:

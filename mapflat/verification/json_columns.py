@@ -21,6 +21,7 @@ from mapflat.verification.arrays import (
     array_of,
     bytes_of,
     floats_by_python,
+    integers,
     items_of,
     lists_of,
     mask_of,
@@ -32,6 +33,10 @@ from mapflat.verification.arrays import (
 
 # As Python objects, values take ten times their memory or more.
 _BYTES_AT_ONCE = 2 << 20
+_NANOSECONDS_PER_DAY = 86_400 * 10**9
+# Between these, a year has four digits.
+_FIRST_DAY, _LAST_DAY = np.array(["0001-01-01", "9999-12-31"], "M8[D]").astype(np.int64)
+_NOT_A_TIME = -(2**63)
 
 
 def first_wrong_json(texts: pa.Array, values: pa.Array, node: Node) -> int | None:
@@ -97,6 +102,8 @@ def _written_leaves(values: pa.Array, scalar: Scalar) -> pa.Array:
         return _joined('"', _escaped(values), '"')
     if scalar.kind in ("bool", "int", "uint", "decimal"):
         return values.cast(pa.large_string())
+    if scalar.kind in ("date", "timestamp"):
+        return _joined('"', _written_moments(values, scalar), 'Z"' if scalar.utc else '"')
     if scalar.kind != "float":
         return _unwritable(values)
     if scalar.bits == 64:
@@ -107,6 +114,27 @@ def _written_leaves(values: pa.Array, scalar: Scalar) -> pa.Array:
     digits = _where(array_of(floats_by_python(digits).astype(numbers.dtype) == numbers), digits)
     is_whole = pc.ascii_is_decimal(pc.ascii_ltrim(digits, "-"))
     return _joined(digits, pc.if_else(is_whole, text_scalar(".0"), text_scalar("")))
+
+
+def _written_moments(moments: pa.Array, scalar: Scalar) -> pa.Array:
+    """Dates or timestamps without a zone. By numpy, since the conversion has Arrow write them."""
+    # DuckDB gives milliseconds as microseconds.
+    decoded_unit = getattr(moments.type, "unit", "")
+    decoded_ticks_per_tick = plain.NANOSECONDS[scalar.unit] // plain.NANOSECONDS[decoded_unit]
+    if not pa.types.is_temporal(moments.type) or not decoded_ticks_per_tick:
+        return _unwritable(moments)
+    decoded_ticks = numbers_of(integers(moments)).astype(np.int64)
+    ticks, rest = np.divmod(decoded_ticks, decoded_ticks_per_tick)
+    ticks_per_day = _NANOSECONDS_PER_DAY // plain.NANOSECONDS[scalar.unit] if scalar.unit else 1
+    is_exact = (rest == 0) & (ticks != _NOT_A_TIME)
+    days = ticks // ticks_per_day
+    is_writable = is_exact & (days >= _FIRST_DAY) & (days <= _LAST_DAY)
+
+    as_numpy = np.where(is_writable, ticks, 0).view(f"M8[{scalar.unit or 'D'}]")
+    length = len(str(as_numpy[0]))
+    buffers = [None, pa.py_buffer(as_numpy.astype(f"S{length}"))]
+    texts = pa.Array.from_buffers(pa.binary(length), len(ticks), buffers)
+    return _where(array_of(is_writable), texts.cast(pa.large_string()))
 
 
 def _written_structs(structs: pa.Array, node: Node) -> pa.Array:

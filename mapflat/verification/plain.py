@@ -23,7 +23,7 @@ from mapflat.verification.arrays import integers, items_of, present
 from mapflat.verification.documents import JsonNumber, JsonObject
 
 # In a tick of each unit. A date has no unit, and is left as it is.
-_NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1, "": 1}
+NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1, "": 1}
 _DUCKDB_INFINITIES = (2**63 - 1, 1 - 2**63)
 _MOST_SHOWN_CHARACTERS = 200
 
@@ -96,14 +96,14 @@ def _leaves(array: pa.Array, scalar: Scalar) -> list[Any]:
         return [None if value is None else repr(float(value)) for value in array.to_pylist()]
     if scalar.kind not in ("date", "time", "timestamp"):
         return array.to_pylist()
-    tick = _NANOSECONDS[getattr(array.type, "unit", "")]
+    tick = NANOSECONDS[getattr(array.type, "unit", "")]
 
     def in_nanoseconds(ticks: int | None) -> int | None:
         if ticks is None:
             return None
         # DuckDB turns milliseconds into microseconds, but leaves its two infinities as they are.
         if scalar.unit == "ms" and ticks in _DUCKDB_INFINITIES:
-            return ticks * _NANOSECONDS["ms"]
+            return ticks * NANOSECONDS["ms"]
         return ticks * tick
 
     return list(map(in_nanoseconds, integers(array).to_pylist()))
@@ -116,7 +116,7 @@ def from_literal(text: str, scalar: Scalar) -> Any:
     if scalar.kind == "bool":
         return bool(("false", "true").index(text))
     if scalar.kind in ("int", "uint", "time"):
-        return int(text) * _NANOSECONDS[scalar.unit]
+        return int(text) * NANOSECONDS[scalar.unit]
     if scalar.kind == "decimal":
         return Decimal(text)
     if scalar.kind == "float":
@@ -124,7 +124,7 @@ def from_literal(text: str, scalar: Scalar) -> Any:
             return repr(float(text) if scalar.bits == 64 else float(np.float32(text)))
     if scalar.kind in ("date", "timestamp"):
         moment = np.array(text.removesuffix("Z"), f"M8[{scalar.unit or 'D'}]")
-        return int(moment.astype(np.int64)) * _NANOSECONDS[scalar.unit]
+        return int(moment.astype(np.int64)) * NANOSECONDS[scalar.unit]
     return bytes.fromhex(text)
 
 

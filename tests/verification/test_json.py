@@ -228,6 +228,10 @@ def test_a_text_passes_without_the_parser_only_if_the_parser_would_pass_it(seed)
         (pa.float32(), 0.1),
         (pa.decimal128(9, 2), Decimal("1.50")),
         (pa.list_(pa.bool_()), [True, None]),
+        (pa.date32(), -719_162),
+        (pa.timestamp("ms"), -1),
+        (pa.timestamp("us", "UTC"), 10**15),
+        (pa.timestamp("ns"), 2**62),
     ],
 )
 def test_common_json_columns_need_no_parser(lake, monkeypatch, kind, value):
@@ -241,3 +245,20 @@ def test_any_texts_verify_once_parsed(lake, seed):
     r = random.Random(seed)
     source = pa.table({"doc": [random_text(r) for _ in range(300)]})
     published(lake, source, toml=PARSE)
+
+
+@pytest.mark.parametrize(
+    ("kind", "right", "wrong"),
+    [
+        (pa.date32(), "1970-01-02", "1970-01-03"),
+        (pa.timestamp("ms", "UTC"), "1970-01-01T00:00:00.001Z", "1970-01-01T00:00:00.002Z"),
+        (pa.timestamp("ns"), "1970-01-01T00:00:00.000000001", "1970-01-01T00:00:00.000000000"),
+    ],
+)
+def test_a_wrong_moment_in_json_is_found(lake, kind, right, wrong):
+    rule = '[defaults]\ncolumns.l.action = "json"'
+    far = 2**31 - 2 if kind == pa.date32() else 2**52
+    output = published(lake, pa.table({"l": pa.array([[far], [1]], pa.list_(kind))}), toml=rule)
+    assert output.table["l"][1].as_py() == f'["{right}"]'
+    output.set("l", 1, f'["{wrong}"]')
+    assert difference(lake, rule)[:2] == (1, "l")
