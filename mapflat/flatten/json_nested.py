@@ -20,8 +20,6 @@ from mapflat.parquet import arrays as arr
 from mapflat.parquet import compute
 from mapflat.parquet.arrays import Array, Mask
 
-# With this bit set, `[` and `]` read as `{` and `}`.
-_CURLY = np.uint8(0x20)
 # Each bracket or backslash takes some 30 bytes here, and one huge row cannot be taken in runs.
 _MOST_SPECIAL_BYTES = 2 << 20
 
@@ -88,7 +86,7 @@ def parse_nested(texts: pa.LargeBinaryArray) -> NestedObjects | None:
 
 def _count_brackets_and_backslashes(content: Array) -> int:
     """The number of brackets and backslashes. It counts `|` too, whose code is among theirs."""
-    distances = content | _CURLY
+    distances = content | text_bits.CURLY
     distances -= np.uint8(OPEN)
     return int(np.count_nonzero(distances <= CLOSE - OPEN))
 
@@ -112,7 +110,7 @@ def _escapes(content: Array) -> Array:
 
 def _edges_of_nested_values(offsets: Array, content: Array, quotes: Array) -> Array | None:
     """The positions of each nested value's outer brackets, or None unless they pair up."""
-    folded = content | _CURLY
+    folded = content | text_bits.CURLY
     is_bracket = (folded == OPEN) | (folded == CLOSE)
     is_bracket[offsets[:-1]] = False
     is_bracket[offsets[1:] - 1] = False
@@ -122,7 +120,7 @@ def _edges_of_nested_values(offsets: Array, content: Array, quotes: Array) -> Ar
     if depths_after.min(initial=0) < 0:
         return None
     edges = brackets.compress(depths_after == opens)
-    is_curly = content.take(edges) & _CURLY
+    is_curly = content.take(edges) & text_bits.CURLY
     return edges if np.array_equal(is_curly[0::2], is_curly[1::2]) else None
 
 

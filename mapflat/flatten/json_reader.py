@@ -11,8 +11,9 @@ import pyarrow as pa
 
 from mapflat import duck
 from mapflat.errors import damaged
-from mapflat.flatten import json_nested, json_simple, literals
+from mapflat.flatten import json_nested, json_shallow, json_simple, literals
 from mapflat.flatten.json_nested import NestedObjects
+from mapflat.flatten.json_shallow import ArrayItems, ObjectMembers
 from mapflat.flatten.json_simple import SimpleObjects
 from mapflat.flatten.keyed import to_keyed
 from mapflat.flatten.substrings import Substrings
@@ -60,7 +61,7 @@ _STRINGS = Node("", scalar=types.STRING)
 class JsonReader:
     """Parses JSON. It connects to DuckDB, in memory, only once some text needs it.
 
-    An *easy* text is one that a fast path takes: that of `json_simple`, or that of `json_nested`.
+    An *easy* text is an object that `json_simple` or `json_nested` takes apart and parses.
     """
 
     def __init__(self, tuning: Tuning = DEFAULT_TUNING, *, codes_keys: bool = True) -> None:
@@ -86,14 +87,16 @@ class JsonReader:
         if node.kind == "struct":
             return Vector(len(texts), None, vec.NOTHING, self._fields(texts, node))
         if node.kind == "map" and node.key.kind == "leaf":
+            if node.item.kind not in ("leaf", "union"):  # such objects are not simple
+                return self._other_maps(texts, node)
             return self._maps(texts, *self._parse_the_easy(texts, node), node)
 
-        (arrays,) = self._select("json_extract(j, '$[*]')", texts)
+        offsets, items = self._array_items(texts, node)
         if node.kind == "map":  # with nested keys, it is an array of entries
-            children = self._fields(_items(arrays), node)
+            children = self._fields(items, node)
         else:
-            children = (self.parse(_items(arrays), node.item),)
-        return Vector(len(texts), None, _offsets(arrays), children)
+            children = (self.parse(items, node.item),)
+        return Vector(len(texts), None, offsets, children)
 
     def runs(self, texts: pa.LargeBinaryArray, node: Node) -> Iterator[Vector]:
         """The values that `to_json` wrote as `texts`, in short runs."""
@@ -159,18 +162,17 @@ class JsonReader:
     def _maps(self, texts: pa.Array, is_easy: Mask, easy_maps: Vector | None, node: Node) -> Vector:
         """Objects as maps. Those of `texts` that are easy have been parsed already."""
         if easy_maps is None:
-            return self._maps_by_duckdb(texts, node)
+            return self._other_maps(texts, node)
         if is_easy.all():
             return easy_maps
-        other_maps = self._maps_by_duckdb(_where(texts, ~is_easy), node)
+        other_maps = self._other_maps(_where(texts, ~is_easy), node)
         return _merged(easy_maps, other_maps, is_easy, node)
 
-    def _maps_by_duckdb(self, texts: pa.Array, node: Node) -> Vector:
-        keys, values = self._select("json_keys(j), json_extract(j, '$.*')", texts)
-        offsets = _offsets(values)
+    def _other_maps(self, texts: pa.Array, node: Node) -> Vector:
+        offsets, keys, values = self._object_members(texts, node)
         children = (
-            coded_keys(literals.from_text(_items(keys), node.key.scalar), offsets),
-            self.parse(_items(values), node.item),
+            coded_keys(literals.from_text(keys, node.key.scalar), offsets),
+            self.parse(values, node.item),
         )
         return Vector(len(texts), None, offsets, children)
 
@@ -231,10 +233,25 @@ class JsonReader:
             return None
         return vec.pooled(compute.cast(rewritten, pa.large_binary()))
 
+    def _array_items(self, texts: pa.Array, node: Node) -> ArrayItems:
+        if _has_shallow_items(node) and (items := json_shallow.cut_arrays(texts)):
+            return items
+        (arrays,) = self._select("json_extract(j, '$[*]')", texts)
+        return ArrayItems(_offsets(arrays), _items(arrays))
+
+    def _object_members(self, texts: pa.Array, node: Node) -> ObjectMembers:
+        if _has_shallow_items(node) and (members := json_shallow.cut_objects(texts)):
+            return members
+        keys, values = self._select("json_keys(j), json_extract(j, '$.*')", texts)
+        return ObjectMembers(_offsets(values), _items(keys), _items(values))
+
     def _fields(self, texts: pa.Array, node: Node) -> tuple[Vector, ...]:
         """The members of objects that each hold all of the node's fields, in order."""
-        (objects,) = self._select("json_extract(j, '$.*')", texts)
-        members = _items(objects)
+        objects = _parse_if_simple(texts) if _has_only_leaves(node) else None
+        if objects:
+            members = objects.members.values.to_arrow()
+        else:
+            members = _items(*self._select("json_extract(j, '$.*')", texts))
         fields = []
         for position, child in enumerate(node.children):
             positions = np.arange(position, len(members), len(node.children))
@@ -280,6 +297,19 @@ def _is_parsed_value(node: Node) -> bool:
     """Whether a node is the union that holds any value of a user's JSON."""
     choices = [(choice.name, choice.scalar) for choice in node.children]
     return node.kind == "union" and choices[: len(_LEAF_CHOICES)] == _LEAF_CHOICES
+
+
+def _has_only_leaves(node: Node) -> bool:
+    return all(child.kind == "leaf" for child in node.children)
+
+
+def _has_shallow_items(node: Node) -> bool:
+    """Whether a list or map has leaves, or containers of leaves. Parsed JSON is for DuckDB."""
+    return node.item.kind != "union" and _has_only_leaves(node.item)
+
+
+def _parse_if_simple(texts: pa.Array) -> SimpleObjects | None:
+    return json_simple.parse_simple(texts) if json_simple.may_be_simple(texts).all() else None
 
 
 def _where_present(kinds: Array) -> Mask | None:

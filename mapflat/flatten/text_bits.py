@@ -6,6 +6,9 @@ import numpy as np
 
 from mapflat.parquet.arrays import Array, Mask
 
+# With this bit set, `[` and `]` read as `{` and `}`.
+CURLY = np.uint8(0x20)
+
 _U64 = np.uint64
 _LAST_BIT = _U64(63)
 
