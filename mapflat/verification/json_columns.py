@@ -14,29 +14,22 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mapflat.parquet.schema import Node
-from mapflat.parquet.types import TEXT_KINDS, Scalar
+from mapflat.parquet.types import Scalar
 from mapflat.verification import documents, plain
 from mapflat.verification.arrays import (
     Mask,
     array_of,
-    bytes_of,
-    floats_by_python,
-    integers,
     items_of,
     lists_of,
     mask_of,
-    numbers_of,
     present,
     small_runs,
     text_scalar,
 )
+from mapflat.verification.json_literals import is_quoted, joined, literals, unwritable
 
 # As Python objects, values take ten times their memory or more.
 _BYTES_AT_ONCE = 2 << 20
-_NANOSECONDS_PER_DAY = 86_400 * 10**9
-# Between these, a year has four digits.
-_FIRST_DAY, _LAST_DAY = np.array(["0001-01-01", "9999-12-31"], "M8[D]").astype(np.int64)
-_NOT_A_TIME = -(2**63)
 
 
 def first_wrong_json(texts: pa.Array, values: pa.Array, node: Node) -> int | None:
@@ -85,7 +78,7 @@ def _written(values: pa.Array, node: Node) -> pa.Array:
     if values.null_count == len(values):
         return pa.repeat(text_scalar("null"), len(values))
     if node.kind == "union" or node.key_field:
-        return _unwritable(values)
+        return unwritable(values)
     if node.kind == "leaf":
         texts = _written_leaves(values, node.scalar)
     elif node.kind == "struct":
@@ -98,43 +91,8 @@ def _written(values: pa.Array, node: Node) -> pa.Array:
 
 
 def _written_leaves(values: pa.Array, scalar: Scalar) -> pa.Array:
-    if scalar.kind in TEXT_KINDS:
-        return _joined('"', _escaped(values), '"')
-    if scalar.kind in ("bool", "int", "uint", "decimal"):
-        return values.cast(pa.large_string())
-    if scalar.kind in ("date", "timestamp"):
-        return _joined('"', _written_moments(values, scalar), 'Z"' if scalar.utc else '"')
-    if scalar.kind != "float":
-        return _unwritable(values)
-    if scalar.bits == 64:
-        values = values.cast(pa.float64())
-    digits = _where(pc.is_finite(values), values).cast(pa.large_string())
-    # The conversion has its digits from Arrow too, so they count only if Python reads them rightly.
-    numbers = numbers_of(values)
-    digits = _where(array_of(floats_by_python(digits).astype(numbers.dtype) == numbers), digits)
-    is_whole = pc.ascii_is_decimal(pc.ascii_ltrim(digits, "-"))
-    return _joined(digits, pc.if_else(is_whole, text_scalar(".0"), text_scalar("")))
-
-
-def _written_moments(moments: pa.Array, scalar: Scalar) -> pa.Array:
-    """Dates or timestamps without a zone. By numpy, since the conversion has Arrow write them."""
-    # DuckDB gives milliseconds as microseconds.
-    decoded_unit = getattr(moments.type, "unit", "")
-    decoded_ticks_per_tick = plain.NANOSECONDS[scalar.unit] // plain.NANOSECONDS[decoded_unit]
-    if not pa.types.is_temporal(moments.type) or not decoded_ticks_per_tick:
-        return _unwritable(moments)
-    decoded_ticks = numbers_of(integers(moments)).astype(np.int64)
-    ticks, rest = np.divmod(decoded_ticks, decoded_ticks_per_tick)
-    ticks_per_day = _NANOSECONDS_PER_DAY // plain.NANOSECONDS[scalar.unit] if scalar.unit else 1
-    is_exact = (rest == 0) & (ticks != _NOT_A_TIME)
-    days = ticks // ticks_per_day
-    is_writable = is_exact & (days >= _FIRST_DAY) & (days <= _LAST_DAY)
-
-    as_numpy = np.where(is_writable, ticks, 0).view(f"M8[{scalar.unit or 'D'}]")
-    length = len(str(as_numpy[0]))
-    buffers = [None, pa.py_buffer(as_numpy.astype(f"S{length}"))]
-    texts = pa.Array.from_buffers(pa.binary(length), len(ticks), buffers)
-    return _where(array_of(is_writable), texts.cast(pa.large_string()))
+    texts = literals(values, scalar)
+    return joined('"', texts, '"') if is_quoted(scalar) else texts
 
 
 def _written_structs(structs: pa.Array, node: Node) -> pa.Array:
@@ -142,43 +100,19 @@ def _written_structs(structs: pa.Array, node: Node) -> pa.Array:
     for field, values in zip(node.children, structs.flatten(), strict=True):
         separator = "," if pieces else ""
         pieces += [f"{separator}{documents.dump(field.name)}:", _written(values, field)]
-    return _joined("{", *pieces, "}") if pieces else _unwritable(structs)
+    return joined("{", *pieces, "}") if pieces else unwritable(structs)
 
 
 def _written_lists_or_maps(lists: pa.Array, node: Node) -> pa.Array:
     lengths, items = items_of(lists)
+
+    def in_brackets(opening: str, pieces: pa.Array, closing: str) -> pa.Array:
+        return joined(opening, pc.binary_join(lists_of(lengths, pieces), text_scalar(",")), closing)
+
     if node.kind == "list":
-        written = _written(items, node.item)
-        return _joined("[", pc.binary_join(lists_of(lengths, written), text_scalar(",")), "]")
-
-    if node.key.kind != "leaf" or node.key.scalar.kind not in (*TEXT_KINDS, "int", "uint"):
-        return _unwritable(lists)
+        return in_brackets("[", _written(items, node.item), "]")
+    if node.key.kind != "leaf":  # each entry is an object of key and value
+        return in_brackets("[", _written_structs(items, node), "]")
     keys, values = items.flatten()
-    members = _joined(
-        '"', _escaped(keys.cast(pa.large_string())), '":', _written(values, node.item)
-    )
-    return _joined("{", pc.binary_join(lists_of(lengths, members), text_scalar(",")), "}")
-
-
-def _escaped(texts: pa.Array) -> pa.Array:
-    _, content = bytes_of(texts)
-    for plain_text, escape in (("\\", "\\\\"), ('"', '\\"'), ("\n", "\\n"), ("\t", "\\t")):
-        if (content == ord(plain_text)).any():
-            texts = pc.replace_substring(texts, plain_text, escape)
-    if (content < ord(" ")).any():
-        texts = _where(pc.invert(pc.match_substring_regex(texts, r"[\x00-\x1f]")), texts)
-    return texts
-
-
-def _joined(*pieces: str | pa.Array) -> pa.Array:
-    arguments = [text_scalar(piece) if isinstance(piece, str) else piece for piece in pieces]
-    return pc.binary_join_element_wise(*arguments, text_scalar(""))
-
-
-def _where(is_kept: pa.Array, values: pa.Array) -> pa.Array:
-    """The values, with a null in the place of each that is not kept."""
-    return pc.if_else(is_kept, values, pa.nulls(1, values.type)[0])
-
-
-def _unwritable(values: pa.Array) -> pa.Array:
-    return pa.nulls(len(values), pa.large_string())
+    members = joined('"', literals(keys, node.key.scalar), '":', _written(values, node.item))
+    return in_brackets("{", members, "}")

@@ -232,6 +232,15 @@ def test_a_text_passes_without_the_parser_only_if_the_parser_would_pass_it(seed)
         (pa.timestamp("ms"), -1),
         (pa.timestamp("us", "UTC"), 10**15),
         (pa.timestamp("ns"), 2**62),
+        (pa.time32("ms"), 5),
+        (pa.time64("ns"), 5),
+        (pa.decimal128(20, 2), Decimal("-1.50")),
+        (pa.binary(), b"\x00\xff"),
+        (pa.binary(2), b"\x00\xff"),
+        (pa.string(), "\r\n"),
+        (pa.map_(pa.timestamp("ms", "UTC"), pa.int8()), [(7, 1)]),
+        (pa.map_(pa.binary(), pa.int8()), [(b"", 1), (b"a", None)]),
+        (pa.map_(pa.struct([("n", pa.int8())]), pa.bool_()), [({"n": 1}, True)]),
     ],
 )
 def test_common_json_columns_need_no_parser(lake, monkeypatch, kind, value):
@@ -262,3 +271,19 @@ def test_a_wrong_moment_in_json_is_found(lake, kind, right, wrong):
     assert output.table["l"][1].as_py() == f'["{right}"]'
     output.set("l", 1, f'["{wrong}"]')
     assert difference(lake, rule)[:2] == (1, "l")
+
+
+@pytest.mark.parametrize(
+    ("kind", "key", "right", "wrong"),
+    [
+        (pa.binary(), b"\x0a", "0a", "a0"),
+        (pa.time32("ms"), 5, "5", "5000"),
+        (pa.decimal128(20, 1), Decimal("1.5"), "1.5", "15"),
+    ],
+)
+def test_a_wrong_key_in_json_is_found(lake, kind, key, right, wrong):
+    rule = '[defaults]\ncolumns.m.action = "json"'
+    output = published(lake, maps([(key, 1)], kind=pa.map_(kind, pa.int8())), toml=rule)
+    assert output.table["m"].to_pylist() == [f'{{"{right}":1}}']
+    output.set("m", 0, f'{{"{wrong}":1}}')
+    assert difference(lake, rule)[:2] == (0, "m")
