@@ -100,7 +100,7 @@ class JsonReader:
 
     def runs(self, texts: pa.LargeBinaryArray, node: Node) -> Iterator[Vector]:
         """The values that `to_json` wrote as `texts`, in short runs."""
-        # Runs that are not joined again can be short enough to stay in the processor's cache.
+        # Short enough to stay in the processor's cache. Parsing takes many times a text's size.
         runs = arr.string_blocks(texts, self._at_once // 4)
         return (self.parse(run, node) for run in runs)
 

@@ -52,7 +52,8 @@ class Rebuilder:
             positions, values = vec.without_nulls(self._read(column), node)
             rows = self._all_rows if positions is None else positions.astype(np.int32)
             if role in ("json", *ENTRY_ROLES):
-                values = self._json.parse(values.strings(), branch.node)
+                runs = self._json.runs(values.strings(), branch.node)
+                values = vec.concat(list(runs), branch.node)
             self._columns[column.name] = _ValuesInRows(rows, values)
             if role not in COMPANION_ROLES:
                 row_sets.append(rows)

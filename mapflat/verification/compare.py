@@ -39,6 +39,9 @@ from mapflat.verification.verdict import (
     earliest,
 )
 
+# In a child table: the number of the parent's row, and the item's index or key.
+_VALUES_THAT_PLACE_AN_ITEM = 2
+
 
 class TaskFindings(Struct, frozen=True):
     difference: Difference | None = None
@@ -128,6 +131,7 @@ class _RowComparison:
         for name in filter(task.is_exploded, task.fields):
             selected = task.tables[name]
             values_per_item = task.value_count(name) // max(selected.rows, 1)
+            values_per_item += _VALUES_THAT_PLACE_AN_ITEM + len(task.carried_by(name))
             self._children[name] = self._flat_rows(selected, values_per_item)
 
     def _flat_rows(self, selected: SelectedRows, values_per_row: int) -> FlatRows:

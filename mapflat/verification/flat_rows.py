@@ -250,7 +250,7 @@ def _is_long_and_sparse(selected: SelectedRows, values_per_row: int) -> bool:
     """Whether making cells of the nulls would take longer than going through the pages here."""
     width = len(selected.table.columns)
     return (
-        width >= _LONG_TABLE_CELLS_PER_VALUE * values_per_row
+        width >= _LONG_TABLE_CELLS_PER_VALUE * max(values_per_row, 1)
         and width * selected.rows >= _LONG_TABLE_CELLS
         and selected.rows >= _LONG_TABLE_ROWS_PER_GROUP * len(selected.numbering)
     )

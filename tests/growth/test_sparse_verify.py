@@ -173,3 +173,12 @@ def test_a_tables_older_file_may_lack_columns(lake):
         assert lake.run(toml)["d"].status == "published"
     verdict = verdict_of(lake, toml)
     assert (verdict.status, verdict.parts_compared) == ("verified", 2), verdict.message
+
+
+def test_a_long_table_without_nulls_is_read_in_the_usual_way(lake, monkeypatch):
+    monkeypatch.setattr(flat_rows, "_LONG_TABLE_CELLS", 0)
+    monkeypatch.setattr(flat_rows, "_LONG_TABLE_ROWS_PER_GROUP", 0)
+    monkeypatch.delattr(flat_rows, "read_sparse")
+    rule = '[defaults]\ncolumns.l.action = "explode"'
+    output = published(lake, pa.table({"n": range(100), "l": [[1, 2]] * 100}), toml=rule)
+    assert output.table.num_rows == 100

@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import mapflat
+from mapflat.flatten.json_reader import JsonReader
 from mapflat.parquet.vector import Vector
 from mapflat.pipeline.convert import measuring, open_row_groups
 from tests.support.lake import maps, rows_of
@@ -178,3 +179,14 @@ def test_prefix_coded_strings_are_decoded_at_once_if_the_footer_says_that_they_f
     lake.write(table, **PREFIX_CODED)
     migrated_whole(lake, table)
     assert spy.called == is_in_steps
+
+
+def test_unflatten_parses_a_large_json_column_in_runs(lake, monkeypatch):
+    rule = '[defaults]\ncolumns.m.action = "json"'
+    rows = [{f"k{n % 700}": [f"{n:0300}", None]} if n % 5 else None for n in range(12_000)]
+    lake.write(table := maps(*rows, kind=pa.map_(pa.string(), pa.list_(pa.string()))))
+    lake.migrate(rule)
+    spy = mock.create_autospec(JsonReader.parse, side_effect=JsonReader.parse)
+    monkeypatch.setattr(JsonReader, "parse", spy)
+    assert rows_of(lake.unflatten()) == rows_of(table)
+    assert max(call.args[1].nbytes for call in spy.call_args_list) < 1.5 * MIB
