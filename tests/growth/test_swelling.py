@@ -13,11 +13,13 @@ import mapflat
 from mapflat.flatten.json_reader import JsonReader
 from mapflat.parquet.vector import Vector
 from mapflat.pipeline.convert import measuring, open_row_groups
+from tests.support import footers
 from tests.support.lake import maps, rows_of
 from tests.support.tamper import verdict_of
 
 SMALL = 'memory = "16MiB"'  # units of 1 MiB
 MIB = 1 << 20
+PARQUET_MR = b"parquet-mr version 1.17.0 (build 0)"
 PREFIX_CODED = {"use_dictionary": False, "column_encoding": "DELTA_BYTE_ARRAY"}
 
 
@@ -168,17 +170,28 @@ def test_maps_whose_rows_share_their_keys_fill_larger_row_groups(
     assert len(row_groups(lake)) == expected_row_groups
 
 
-@pytest.mark.parametrize(("length", "is_in_steps"), [(10, False), (500, True)])
-def test_prefix_coded_strings_are_decoded_at_once_if_the_footer_says_that_they_fit(
-    lake, monkeypatch, length, is_in_steps
+@pytest.mark.parametrize(
+    ("writer", "length", "is_in_steps"),
+    [(PARQUET_MR, 10, False), (PARQUET_MR, 500, True), (b"parquet-cpp-arrow", 10, True)],
+)
+def test_prefix_coded_strings_are_decoded_at_once_if_the_footer_shows_that_they_fit(
+    lake, monkeypatch, writer, length, is_in_steps
 ):
     spy = mock.Mock(wraps=open_row_groups.ColumnStream)
     monkeypatch.setattr(open_row_groups, "ColumnStream", spy)
     lake.tune(tiny_chunk_size=0)
     table = pa.table({"s": ["x" * length + str(n) for n in range(2_000)]})
-    lake.write(table, **PREFIX_CODED)
+    with footers.edited(lake.write(table, **PREFIX_CODED) / "part-00000.parquet") as footer:
+        footer[6][1] = writer
     migrated_whole(lake, table)
     assert spy.called == is_in_steps
+
+
+def test_arrows_count_of_repeated_prefix_coded_strings_is_not_believed(lake, monkeypatch):
+    monkeypatch.delattr(open_row_groups.LargeRowGroup, "read")
+    lake.write(table := pa.table({"s": ["x" * 1_000] * 3_000}), **PREFIX_CODED)
+    migrated_whole(lake, table)
+    assert most_text(lake, "s") < MIB // 4
 
 
 def test_unflatten_parses_a_large_json_column_in_runs(lake, monkeypatch):

@@ -65,10 +65,9 @@ def rows_per_step(
     `has_codes` says whether the reader leaves dictionary-coded strings as codes.
     """
     values = _VALUES_TO_CONVERT if has_codes else _VALUES_TO_MEASURE
-    may_swell = may_swell_by_prefixes(chunks, memory)
     for chunk in chunks:
         spells_out_codes = not has_codes and _has_coded_strings(chunk)
-        if spells_out_codes or (may_swell and _is_prefix_coded(chunk)):
+        if spells_out_codes or _is_prefix_coded(chunk):
             longest_string = max(chunk.uncompressed_size, 1)  # none is longer than its chunk
             values = min(values, max(memory // longest_string, _FEWEST_VALUES))
     if has_codes:  # pyarrow builds the dictionary anew in every step
@@ -87,13 +86,18 @@ def _is_prefix_coded(chunk: wire.ColumnMetaData) -> bool:
     return wire.DELTA_BYTE_ARRAY in chunk.encodings
 
 
-def may_swell_by_prefixes(chunks: Sequence[wire.ColumnMetaData], memory: int) -> bool:
-    """Whether a column has prefix-coded strings, and no footer that says they fit `memory`."""
+def may_swell_by_prefixes(
+    chunks: Sequence[wire.ColumnMetaData], writer: bytes, memory: int
+) -> bool:
+    """Whether a column has prefix-coded strings, and no footer that shows them to fit `memory`."""
+    # Arrow's count leaves out each string that is all prefix, and those are the ones that swell.
+    counts_all_strings = writer.startswith(b"parquet-mr")
     spelled_out = 0
     for chunk in filter(_is_prefix_coded, chunks):
-        if not chunk.size_statistics or not chunk.size_statistics.string_bytes:
+        stated = chunk.size_statistics.string_bytes if chunk.size_statistics else None
+        if not stated or not counts_all_strings:
             return True
-        spelled_out += chunk.size_statistics.string_bytes
+        spelled_out += stated
     return STRING_COPIES * spelled_out > memory
 
 

@@ -129,7 +129,9 @@ class LargeRowGroup(OpenRowGroup, frozen=True, kw_only=True):
         sizes = self.source.sizes
         chunks = self.chunks[leaves.start : leaves.stop]
         step = sizes.rows
-        if memory and (sizes.largest_column > memory or may_swell_by_prefixes(chunks, memory)):
+        if memory and (
+            sizes.largest_column > memory or may_swell_by_prefixes(chunks, self.writer, memory)
+        ):
             step = rows_per_step(chunks, sizes.rows, memory, has_codes=True)
         return ColumnStream(
             self.reader,

@@ -145,7 +145,7 @@ class UnitReader:
             return group.unstored(node, 0, rows)
         with decoding_part(group.source.part):
             chunks = group.chunks[leaves.start : leaves.stop]
-            if self._memory and may_swell_by_prefixes(chunks, self._memory):
+            if self._memory and may_swell_by_prefixes(chunks, group.writer, self._memory):
                 array = group.stream(leaves, self._memory).take(rows, limit)
             else:
                 array = self._whole_column(group, node, leaves)
