@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -51,6 +52,21 @@ def repeated_value(folder: Path, scale: float) -> None:
     rows = round(50_000 * scale)
     values = pa.DictionaryArray.from_arrays(np.zeros(rows, "i4"), ["v" * 10_000])
     _write(folder / "part-0.parquet", {"m": _maps(_names(np.arange(rows)), values)})
+
+
+def repeated_field(folder: Path, scale: float) -> None:
+    """A struct's field that has one of three dictionary values of 400 kB."""
+    codes = np.arange(round(5_000 * scale), dtype="i4") % 3
+    values = pa.DictionaryArray.from_arrays(codes, [letter * 400_000 for letter in "abc"])
+    _write(folder / "part-0.parquet", {"s": pa.StructArray.from_arrays([values], ["text"])})
+
+
+def large_pages(folder: Path, scale: float) -> None:
+    """Strings of 4 kB as DuckDB writes them, in pages of about 100 MB."""
+    folder.mkdir(parents=True)
+    rows = "select {'text': repeat(md5(n::varchar), 125)} as s from range($count) as numbers(n)"
+    values = {"count": round(100_000 * scale), "file": str(folder / "part-0.parquet")}
+    duckdb.execute(f"copy ({rows}) to $file (format parquet)", values)
 
 
 def prefix_coded(folder: Path, scale: float) -> None:
@@ -118,6 +134,8 @@ CASES: dict[str, Callable[[Path, float], None]] = {
     case.__name__.replace("_", "-"): case
     for case in (
         repeated_value,
+        repeated_field,
+        large_pages,
         prefix_coded,
         clustered_lists,
         sparse_keys,
