@@ -124,14 +124,15 @@ class LargeRowGroup(OpenRowGroup, frozen=True, kw_only=True):
         is_map = leaves.start in self.schema.map_key_leaves
         return is_map and are_regular_keys(self.chunks[leaves.start])
 
+    def may_swell(self, leaves: range, memory: int) -> bool:
+        return may_swell_by_prefixes(self.chunks[leaves.start : leaves.stop], self.writer, memory)
+
     def stream(self, leaves: range, memory: int | None) -> ColumnStream:
         """A column's rows, decoded in small steps if they might take more than `memory`."""
         sizes = self.source.sizes
         chunks = self.chunks[leaves.start : leaves.stop]
         step = sizes.rows
-        if memory and (
-            sizes.largest_column > memory or may_swell_by_prefixes(chunks, self.writer, memory)
-        ):
+        if memory and (sizes.largest_column > memory or self.may_swell(leaves, memory)):
             step = rows_per_step(chunks, sizes.rows, memory, has_codes=True)
         return ColumnStream(
             self.reader,

@@ -18,7 +18,7 @@ from mapflat.parquet.reuse import SourceChunk
 from mapflat.parquet.schema import Node
 from mapflat.parquet.vector import Vector
 from mapflat.pipeline.convert.bands import CHUNKS_JOINED_AT_ONCE, Band
-from mapflat.pipeline.convert.decoded_size import SizeLimit, may_swell_by_prefixes
+from mapflat.pipeline.convert.decoded_size import SizeLimit
 from mapflat.pipeline.convert.open_row_groups import (
     LargeRowGroup,
     RowGroupOpener,
@@ -144,8 +144,7 @@ class UnitReader:
         if leaves is None:
             return group.unstored(node, 0, rows)
         with decoding_part(group.source.part):
-            chunks = group.chunks[leaves.start : leaves.stop]
-            if self._memory and may_swell_by_prefixes(chunks, group.writer, self._memory):
+            if self._memory and group.may_swell(leaves, self._memory):
                 array = group.stream(leaves, self._memory).take(rows, limit)
             else:
                 array = self._whole_column(group, node, leaves)
