@@ -11,9 +11,8 @@ import pyarrow as pa
 from mapflat.parquet import arrays as arr
 from mapflat.parquet import compute
 from mapflat.parquet.arrays import Array
-from mapflat.parquet.types import TICKS_PER_SECOND, Scalar
+from mapflat.parquet.types import Scalar, ticks_per_day
 
-_SECONDS_PER_DAY = 86_400
 # The years 1 to 9999, in days from 1970.
 _ORDINARY_DAYS = range(-719_162, 2_932_897)
 # The first and last days that nanoseconds reach are there only in part.
@@ -55,7 +54,7 @@ def _have_ordinary_years(ticks: Array, scalar: Scalar) -> bool:
     if not len(ticks):
         return False
     days = _WHOLE_DAYS_IN_NANOSECONDS if scalar.unit == "ns" else _ORDINARY_DAYS
-    per_day = 1 if scalar.kind == "date" else _SECONDS_PER_DAY * TICKS_PER_SECOND[scalar.unit]
+    per_day = ticks_per_day(scalar)
     return int(ticks.min()) // per_day in days and int(ticks.max()) // per_day in days
 
 

@@ -44,8 +44,7 @@ def adapt(leaf: Vector, stored: Scalar, target: Scalar, calendar: Calendar, plac
     try:
         if stored.kind == "date":
             days = julian.rebase_days(leaf.data, calendar)
-            ticks_per_day = 86_400 * TICKS_PER_SECOND[target.unit] if target.unit else 1
-            return vec.fixed(_scaled(days, ticks_per_day), leaf.valid)
+            return vec.fixed(_scaled(days, types.ticks_per_day(target)), leaf.valid)
         if stored.unit:
             return vec.fixed(_ticks(leaf, stored, target, calendar, place), leaf.valid)
         return leaf if stored == target else _widened(leaf, stored, target, place)

@@ -54,6 +54,11 @@ class Scalar(Struct, frozen=True, omit_defaults=True, gc=False, cache_hash=True)
         return self.kind
 
 
+def ticks_per_day(scalar: Scalar) -> int:
+    """Of a timestamp, or 1 for a date."""
+    return 86_400 * TICKS_PER_SECOND[scalar.unit] if scalar.unit else 1
+
+
 def annotation_name(annotation: bytes) -> str:
     decoder = wire.Decoder(annotation)
     decoder.readStructBegin()

@@ -48,10 +48,15 @@ def mask_of(booleans: pa.Array) -> Mask:
     return mask & present(booleans) if booleans.null_count else mask
 
 
+def strings_of(offsets: Numbers, content: bytes | Numbers) -> pa.Array:
+    """Large strings, given their 64-bit offsets in some UTF-8 bytes."""
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(content)]
+    return pa.Array.from_buffers(pa.large_string(), len(offsets) - 1, buffers)
+
+
 def text_scalar(text: str) -> pa.Scalar:
     content = text.encode()
-    buffers = [None, pa.py_buffer(np.array([0, len(content)], np.int64)), pa.py_buffer(content)]
-    return pa.Array.from_buffers(pa.large_string(), 1, buffers)[0]
+    return strings_of(np.array([0, len(content)], np.int64), content)[0]
 
 
 def _packed(mask: Mask) -> Numbers:
@@ -121,8 +126,7 @@ def substrings(
     offsets = np.zeros(2 * len(starts) + 1, np.int64)
     offsets[1::2] = starts
     offsets[2::2] = ends
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(content)]
-    alternating = pa.Array.from_buffers(pa.large_string(), len(offsets) - 1, buffers)
+    alternating = strings_of(offsets, content)
     valid = ~is_null if is_null is not None and is_null.any() else None
     return alternating.take(array_of(np.arange(1, len(offsets), 2), valid))
 

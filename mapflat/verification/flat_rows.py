@@ -81,9 +81,11 @@ class FlatRows:
         if not (has_large_rows and _has_strings(selected)):
             is_sparse = is_sparse or _is_long_and_sparse(selected, values_per_row)
         folders = selected.folders
-        if self._has_swelling_strings(memory):
-            self._add_streams_by_pages(memory, as_sparse=is_sparse)
-            folders = _with_columns(folders, lambda name: not self._may_swell(name))
+        swelling = selected.sizes.swelling_columns
+        swelling_folders = _with_columns(folders, lambda name: name in swelling)
+        if self._have_too_long_strings(swelling_folders, memory):
+            self._add_streams_by_pages(swelling_folders, memory, as_sparse=is_sparse)
+            folders = _with_columns(folders, lambda name: name not in swelling)
         if is_sparse:
             self.batch_rows = _sparse_batch_rows(selected, values_per_row, memory)
             row_size = (values_per_row + 1) * tuning.memory_per_sparse_value
@@ -99,22 +101,20 @@ class FlatRows:
             batches = read_dense(engine, selected, folder, rows_read_at_once)
             self._streams.append((folder.names, RowStream(batches)))
 
-    def _may_swell(self, name: str) -> bool:
-        return name in self.selected.sizes.swelling_columns
-
-    def _has_swelling_strings(self, memory: int) -> bool:
+    def _have_too_long_strings(self, folders: list[FolderColumns], memory: int) -> bool:
         """Whether dictionaries hide strings that are too long for DuckDB's own way of reading.
 
         An engine with a limit raises LargeRowsError for them, since the source has them too.
         """
-        folders = _with_columns(self.selected.folders, self._may_swell)
         size = sum(largest_strings_at_once(self._engine, folder) for folder in folders)
         self._engine.require_memory_for_batch(size)
         return size > memory // 2
 
-    def _add_streams_by_pages(self, memory: int, *, as_sparse: bool) -> None:
-        for folder in _with_columns(self.selected.folders, self._may_swell):
-            batch_size = memory // LARGE_BATCHES_PER_UNIT
+    def _add_streams_by_pages(
+        self, folders: list[FolderColumns], memory: int, *, as_sparse: bool
+    ) -> None:
+        batch_size = memory // LARGE_BATCHES_PER_UNIT
+        for folder in folders:
             batches = read_by_pages(self._engine, self.selected, folder, batch_size)
             if as_sparse:
                 batches = _as_sparse(batches)

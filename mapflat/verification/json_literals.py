@@ -19,6 +19,7 @@ from mapflat.verification.arrays import (
     integers,
     numbers_of,
     present,
+    strings_of,
     text_scalar,
 )
 from mapflat.verification.plain import NANOSECONDS
@@ -106,7 +107,7 @@ def _moments(values: pa.Array, scalar: Scalar) -> pa.Array:
 
     moments = np.where(is_writable, ticks, 0).view(f"M8[{scalar.unit or 'D'}]")
     length = len(str(moments[0]))
-    texts = _strings(np.arange(len(moments) + 1) * length, moments.astype(f"S{length}").tobytes())
+    texts = strings_of(np.arange(len(moments) + 1) * length, moments.astype(f"S{length}").tobytes())
     return joined(_where(array_of(is_writable), texts), "Z" if scalar.utc else "")
 
 
@@ -114,12 +115,7 @@ def _hexadecimal(values: pa.Array) -> pa.Array:
     if not (pa.types.is_large_binary(values.type) or pa.types.is_fixed_size_binary(values.type)):
         return unwritable(values)
     offsets, content = bytes_of(values.cast(pa.large_binary()))
-    return _where(values.is_valid(), _strings(2 * offsets, content.tobytes().hex().encode()))
-
-
-def _strings(offsets: Numbers, content: bytes) -> pa.Array:
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(content)]
-    return pa.Array.from_buffers(pa.large_string(), len(offsets) - 1, buffers)
+    return _where(values.is_valid(), strings_of(2 * offsets, content.tobytes().hex().encode()))
 
 
 def _where(is_kept: pa.Array, values: pa.Array) -> pa.Array:
