@@ -9,15 +9,14 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-import msgspec
 import numpy as np
 import pyarrow as pa
 
 from mapflat.flatten import json_simple, text_bits
-from mapflat.flatten.json_simple import BACKSLASH, CLOSE, OPEN, QUOTE, SimpleObjects
+from mapflat.flatten.json_simple import SimpleObjects
+from mapflat.flatten.json_tokens import CLOSE, OPEN, QUOTE, escapes_in
 from mapflat.flatten.substrings import PaddedText, Substrings
 from mapflat.parquet import arrays as arr
-from mapflat.parquet import compute
 from mapflat.parquet.arrays import Array, Mask
 
 # Each bracket or backslash takes some 30 bytes here, and one huge row cannot be taken in runs.
@@ -31,12 +30,12 @@ class NestedObjects(NamedTuple):
     strings: Substrings  # of the real text
     is_object: Mask
     is_array: Mask
-    is_escaped: Mask  # a string with a backslash
+    has_escapes: bool
 
     @property
     def are_simple(self) -> bool:
         """Whether they needed no disguise."""
-        return not (self.is_object.any() or self.is_array.any() or self.is_escaped.any())
+        return not (self.is_object.any() or self.is_array.any() or self.has_escapes)
 
 
 def parse_nested(texts: pa.LargeBinaryArray) -> NestedObjects | None:
@@ -51,7 +50,7 @@ def parse_nested(texts: pa.LargeBinaryArray) -> NestedObjects | None:
     if special_bytes > _MOST_SPECIAL_BYTES:
         return None
 
-    escapes = _escapes(content)
+    escapes = escapes_in(content)
     is_quote = content == QUOTE
     escaped_quotes = (escapes + 1).compress(is_quote.take(escapes + 1))
     is_quote[escaped_quotes] = False
@@ -72,15 +71,14 @@ def parse_nested(texts: pa.LargeBinaryArray) -> NestedObjects | None:
     first_bytes = content.take(strings.starts)
     is_string = first_bytes == QUOTE
     has_nested_key = 2 * np.count_nonzero(~is_string) != len(edges)
-    has_escape = _have_any(strings, escapes)
-    if has_nested_key or has_escape is None:
+    if has_nested_key or not _are_all_within(escapes, strings):
         return None
     return NestedObjects(
         disguised=objects,
         strings=strings,
         is_object=first_bytes == OPEN,
         is_array=first_bytes == ord("["),
-        is_escaped=is_string & has_escape,
+        has_escapes=len(escapes) > 0,
     )
 
 
@@ -95,17 +93,7 @@ def _without_disguise(objects: SimpleObjects | None) -> NestedObjects | None:
     if objects is None:
         return None
     none = np.zeros(len(objects.strings.starts), np.bool_)
-    return NestedObjects(objects, objects.strings, none, none, none)
-
-
-def _escapes(content: Array) -> Array:
-    """The positions of the backslashes that begin an escape: every other one of each run."""
-    backslashes = np.flatnonzero(content == BACKSLASH)
-    begins_a_run = np.diff(backslashes, prepend=-2) > 1
-    if begins_a_run.all():
-        return backslashes
-    run_starts = np.maximum.accumulate(backslashes * begins_a_run)
-    return backslashes.compress((backslashes - run_starts) % 2 == 0)
+    return NestedObjects(objects, objects.strings, none, none, has_escapes=False)
 
 
 def _edges_of_nested_values(offsets: Array, content: Array, quotes: Array) -> Array | None:
@@ -124,24 +112,8 @@ def _edges_of_nested_values(offsets: Array, content: Array, quotes: Array) -> Ar
     return edges if np.array_equal(is_curly[0::2], is_curly[1::2]) else None
 
 
-def _have_any(strings: Substrings, positions: Array) -> Mask | None:
-    """Which strings have one of the positions in them, or None if a position is in none."""
+def _are_all_within(positions: Array, strings: Substrings) -> bool:
     owners = strings.starts.searchsorted(positions) - 1
     if owners.min(initial=0) < 0:
-        return None
-    if (positions >= strings.starts.take(owners) + strings.lengths.take(owners)).any():
-        return None
-    have_any = np.zeros(len(strings.starts), np.bool_)
-    have_any[owners] = True
-    return have_any
-
-
-def unescaped(strings: pa.LargeBinaryArray) -> pa.LargeStringArray | None:
-    """The values of JSON strings, or None if one has an escape that is not valid."""
-    as_one_list = pa.LargeListArray.from_arrays(arr.arrow(np.array([0, len(strings)])), strings)
-    joined = compute.call("binary_join", as_one_list, arr.string_array([b","])[0])
-    try:
-        values = msgspec.json.decode(b"[" + joined[0].as_py() + b"]", type=list[str])
-    except msgspec.DecodeError:
-        return None
-    return pa.array(values, pa.large_string())
+        return False
+    return bool((positions < strings.starts.take(owners) + strings.lengths.take(owners)).all())

@@ -1,421 +1,61 @@
-"""JSON text back to nested values. DuckDB parses what the fast paths leave, one depth at a time."""
+"""JSON text back to nested values: mapflat's own JSON, and a user's under `parse_json`."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import cached_property
-from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
-from mapflat import duck
-from mapflat.errors import damaged
-from mapflat.flatten import json_nested, json_shallow, json_simple, literals
-from mapflat.flatten.json_nested import NestedObjects
-from mapflat.flatten.json_shallow import ArrayItems, ObjectMembers
-from mapflat.flatten.json_simple import SimpleObjects
-from mapflat.flatten.keyed import to_keyed
-from mapflat.flatten.substrings import Substrings
+from mapflat.flatten import json_leaves, json_simple
+from mapflat.flatten.json_documents import DocumentReader
+from mapflat.flatten.json_typed import TypedParser, holds_documents
 from mapflat.parquet import arrays as arr
-from mapflat.parquet import compute, types
-from mapflat.parquet import vector as vec
-from mapflat.parquet.arrays import Array, Mask
-from mapflat.parquet.keys import coded_keys
-from mapflat.parquet.schema import ANY_LEAF, Node
-from mapflat.parquet.types import TEXT_KINDS
+from mapflat.parquet.schema import Node
 from mapflat.parquet.vector import Vector
 from mapflat.tuning import DEFAULT_TUNING, Tuning
 
-# These match the start of a number after its sign. The first is for more digits than a double has.
-_LONG_FRACTIONS = "|".join(rf"[1-9]\d{{{n - 1}}}\.\d{{{18 - n}}}" for n in range(1, 18))
-_TOO_LONG = rf"{_LONG_FRACTIONS}|0\.0*[1-9]\d{{17}}|\d{{18,}}[.eE]"
-# A double loses digits below 1e-308. The exponent may say that, or leading zeros, or both together.
-_TOO_SMALL = r"[\d.]+[eE]-0*([3-9]|[1-9]\d+)\d\d|0\.0{300,}[1-9]|0\.0{7,}[1-9]\d*[eE]-"
-# Many digits before the point take an exponent that `_FLOAT` allows past 1e308.
-_TOO_LARGE = r"\d{9,}(\.\d+)?[eE]\+?0*29\d"
-# A number that a double may not hold, or the integer -0. It also matches inside strings. That must
-# stay so, or new rows would differ from published ones.
-_INEXACT = rf"[:,\[]\s*-?({_TOO_LONG}|{_TOO_SMALL}|{_TOO_LARGE})|[:,\[]\s*-0\s*[,}}\]]"
-# What DuckDB accepts outside strings though it is not JSON: a trailing comma, NaN or infinity.
-_LENIENT = r'(?s)^([^"]|"([^"\\]|\\.)*")*(,\s*[}\]]|(?i:nan|inf))'
-# The numbers that int64, or a double, is sure to hold. Any other stays JSON text.
-_INTEGER = r"^(0|-?[1-9]\d{0,17}|-?[1-8]\d{18})$"
-_FLOAT = r"\.\d+$|[eE][-+]?[012]?\d?\d$"
-
-# How the JSON of each choice of a union begins. Numbers are told apart later.
-_FIRST_BYTES = {"string": b'"', "text": b'"', "object": b"{", "bool": b"tf", "int": b"-0123456789"}
-# The first choices of a parsed value, in the order of the kinds in `json_simple`.
-_LEAF_CHOICES = [
-    ("string", types.STRING),
-    ("int", types.INT64),
-    ("float", types.FLOAT64),
-    ("bool", types.BOOL),
-    ("json", types.STRING),
-]
-_JSON = len(_LEAF_CHOICES) - 1
-_OBJECT = len(_LEAF_CHOICES)  # but for the deepest values, whose objects stay JSON
-_STRINGS = Node("", scalar=types.STRING)
+# Each container of a type costs some calls for each run. With more than these, the calls cost more
+# than the cache saves.
+_FEW_CONTAINERS = 4
 
 
 class JsonReader:
-    """Parses JSON. It connects to DuckDB, in memory, only once some text needs it.
-
-    An *easy* text is an object that `json_simple` or `json_nested` takes apart and parses.
-    """
-
-    def __init__(self, tuning: Tuning = DEFAULT_TUNING, *, codes_keys: bool = True) -> None:
-        """Without `codes_keys`, keys get no dictionary. That is quicker if they are only hashed."""
-        self._codes_keys = codes_keys
+    def __init__(self, tuning: Tuning = DEFAULT_TUNING, *, only_hashed: bool = False) -> None:
+        """If the values are `only_hashed`, keys get no dictionary and strings are not copied."""
+        self._only_hashed = only_hashed
         self._at_once = tuning.json_parsed_at_once
-        self._expects_easy = True
+        self._documents = DocumentReader(tuning, codes_keys=not only_hashed)
 
     def parse(self, texts: pa.LargeBinaryArray, node: Node) -> Vector:
         """The values that `to_json` wrote as `texts`."""
-        if node.key_field:
-            return to_keyed(self.parse(texts, node.entry_list), node)
-        present = _first_bytes(texts) != ord("n")
-        if not present.any():
-            return vec.nulls(node, len(texts))
-        if not present.all():
-            return vec.spread(self.parse(_where(texts, present), node), node, present)
+        if holds_documents(node):
+            return self._documents.parse(texts, node)
+        if node.kind == "map" and (maps := self._simple_maps(texts, node)):
+            return maps
+        parser = TypedParser(texts, self._documents.parse, only_hashed=self._only_hashed)
+        return parser.parse(node)
 
-        if node.kind == "leaf":
-            return literals.from_text(self._unquoted(texts), node.scalar)
-        if node.kind == "union":
-            return self._union(texts, node)
-        if node.kind == "struct":
-            return Vector(len(texts), None, vec.NOTHING, self._fields(texts, node))
-        if node.kind == "map" and node.key.kind == "leaf":
-            if node.item.kind not in ("leaf", "union"):  # such objects are not simple
-                return self._other_maps(texts, node)
-            return self._maps(texts, *self._parse_the_easy(texts, node), node)
-
-        offsets, items = self._array_items(texts, node)
-        if node.kind == "map":  # with nested keys, it is an array of entries
-            children = self._fields(items, node)
-        else:
-            children = (self.parse(items, node.item),)
-        return Vector(len(texts), None, offsets, children)
+    def _simple_maps(self, texts: pa.LargeBinaryArray, node: Node) -> Vector | None:
+        """A fast path for maps of integers. None unless all are simple objects without a null."""
+        has_leaves = node.key.kind == node.item.kind == "leaf"
+        if not has_leaves or node.item.scalar.kind != "int":
+            return None
+        if not json_simple.may_be_simple(texts).all():
+            return None
+        objects = json_simple.parse_simple(texts)
+        if objects is None or len(objects.integers) < len(objects.kinds):
+            return None
+        values = json_leaves.narrowed(objects.integers, node.item.scalar)
+        return values and objects.as_maps(values, node, codes_keys=not self._only_hashed)
 
     def runs(self, texts: pa.LargeBinaryArray, node: Node) -> Iterator[Vector]:
         """The values that `to_json` wrote as `texts`, in short runs."""
         # Short enough to stay in the processor's cache. Parsing takes many times a text's size.
-        runs = arr.string_blocks(texts, self._at_once // 4)
-        return (self.parse(run, node) for run in runs)
+        size = self._at_once // 4
+        if sum(below.kind != "leaf" for _, below in node.walk()) > _FEW_CONTAINERS:
+            size = self._at_once
+        return (self.parse(run, node) for run in arr.string_blocks(texts, size))
 
     def parse_objects(self, leaf: Vector, node: Node) -> Vector:
         """A user's strings as a union: the JSON objects parsed, and all else as it was."""
-        if not leaf.length:
-            return vec.nulls(node, 0)
-        rows_at_once = leaf.length * self._at_once // max(_spelled_size(leaf), 1)
-        runs = vec.blocks(leaf, ANY_LEAF, max(rows_at_once, 1))
-        return vec.concat([self._parse_objects(run, node) for run in runs], node)
-
-    def _parse_objects(self, leaf: Vector, node: Node) -> Vector:
-        _, strings = vec.without_nulls(leaf, ANY_LEAF)
-        texts = strings.strings()
-        literals.as_utf8(texts)
-
-        object_node = node.children[0]
-        is_easy, easy_maps = self._parse_the_easy(texts, object_node)
-        is_object = is_easy.copy()
-        if not is_easy.all():
-            is_object[~is_easy] = self._are_exact_objects(_where(texts, ~is_easy))
-        if is_object.any():
-            object_texts = _where(texts, is_object)
-            objects = self._maps(object_texts, is_easy[is_object], easy_maps, object_node)
-        else:
-            objects = vec.nulls(object_node, 0)
-
-        others = vec.pooled(_where(texts, ~is_object))
-        tags = (~is_object).astype(np.int8)
-        return vec.spread(Vector(len(texts), None, tags, (objects, others)), node, leaf.valid)
-
-    def _parse_the_easy(self, texts: pa.Array, node: Node) -> tuple[Mask, Vector | None]:
-        """Which texts are objects that a fast path takes, and those as maps if there are any."""
-        is_parsed_json = _is_parsed_value(node.item)
-        may_be_easy = json_simple.may_be_nested if is_parsed_json else json_simple.may_be_simple
-        is_candidate = may_be_easy(texts)
-        if self._expects_easy and is_candidate.any():
-            parse = self._nested_maps if is_parsed_json else self._simple_maps
-            maps = parse(_where(texts, is_candidate), node)
-            if maps is not None:
-                return is_candidate, maps
-        is_simple = json_simple.are_simple(texts)
-        # The next texts are likely to be like these, and a parse that fails is wasted. That is
-        # little beside DuckDB's time, so nested objects get another try.
-        are_mostly_nested = is_parsed_json and 2 * int(is_simple.sum()) < len(texts)
-        self._expects_easy = are_mostly_nested or np.array_equal(is_simple, is_candidate)
-        maps = self._simple_maps(_where(texts, is_simple), node)
-        assert maps is not None or not is_simple.any()
-        return is_simple, maps
-
-    def _are_exact_objects(self, texts: pa.Array) -> Mask:
-        """Which texts are JSON objects that parse without losing a digit."""
-        are_exact = arr.matches(texts, r"^\s*\{") & ~arr.matches(texts, f"{_INEXACT}|{_LENIENT}")
-        if are_exact.any():
-            (are_valid,) = self._select("json_valid(j)", _where(texts, are_exact))
-            are_exact[are_exact] = arr.numbers(are_valid, np.bool_)
-        return are_exact
-
-    def _maps(self, texts: pa.Array, is_easy: Mask, easy_maps: Vector | None, node: Node) -> Vector:
-        """Objects as maps. Those of `texts` that are easy have been parsed already."""
-        if easy_maps is None:
-            return self._other_maps(texts, node)
-        if is_easy.all():
-            return easy_maps
-        other_maps = self._other_maps(_where(texts, ~is_easy), node)
-        return _merged(easy_maps, other_maps, is_easy, node)
-
-    def _other_maps(self, texts: pa.Array, node: Node) -> Vector:
-        offsets, keys, values = self._object_members(texts, node)
-        children = (
-            coded_keys(literals.from_text(keys, node.key.scalar), offsets),
-            self.parse(values, node.item),
-        )
-        return Vector(len(texts), None, offsets, children)
-
-    def _simple_maps(self, texts: pa.Array, node: Node) -> Vector | None:
-        """Objects as maps, or None unless all are simple."""
-        objects = json_simple.parse_simple(texts)
-        if objects is None:
-            return None
-        values = _simple_values(objects, node.item)
-        if values is None:
-            values = self.parse(objects.members.values.to_arrow(), node.item)
-        return self._with_keys(objects, values, node)
-
-    def _with_keys(self, objects: SimpleObjects, values: Vector, node: Node) -> Vector:
-        offsets = objects.members.offsets
-        keys = objects.keys(node.key.scalar, as_codes=self._codes_keys)
-        return Vector(len(offsets) - 1, None, offsets, (keys, values))
-
-    def _nested_maps(self, texts: pa.Array, node: Node) -> Vector | None:
-        """Objects as maps of parsed values, or None unless all are valid and easy at each depth."""
-        objects = json_nested.parse_nested(texts)
-        if objects is None:
-            return None
-        if not objects.are_simple and arr.matches(texts, _INEXACT).any():
-            return None
-        choices = node.item.children
-        has_object_choice = len(choices) > _OBJECT
-        is_object = objects.is_object if has_object_choice else np.zeros_like(objects.is_object)
-        is_json = objects.is_array | (objects.is_object & ~is_object)
-
-        children = [_strings_of(objects), *_numbers_and_bools(objects.disguised)]
-        children.append(self._rewritten(objects.strings.where(is_json)))
-        if is_object.any():
-            inner_texts = objects.strings.where(is_object).to_arrow()
-            children.append(self._nested_maps(inner_texts, choices[_OBJECT]))
-        elif has_object_choice:
-            children.append(vec.nulls(choices[_OBJECT], 0))
-        parsed = tuple(child for child in children if child is not None)
-        if len(parsed) < len(children):
-            return None
-
-        kinds = objects.disguised.kinds
-        if is_json.any() or is_object.any():
-            tags = is_json.view(np.int8) * _JSON + is_object.view(np.int8) * _OBJECT
-            kinds[np.flatnonzero(kinds == json_simple.STRING)] = tags
-        values = Vector(len(kinds), _where_present(kinds), kinds, parsed)
-        return self._with_keys(objects.disguised, values, node)
-
-    def _rewritten(self, values: Substrings) -> Vector | None:
-        """Arrays or objects as DuckDB writes them, or None unless all are valid."""
-        if not len(values.starts):
-            return vec.nulls(_STRINGS, 0)
-        texts = values.to_arrow()
-        if arr.matches(texts, _LENIENT).any():
-            return None
-        (rewritten,) = self._select("try(json(j))", texts)
-        if rewritten.null_count:
-            return None
-        return vec.pooled(compute.cast(rewritten, pa.large_binary()))
-
-    def _array_items(self, texts: pa.Array, node: Node) -> ArrayItems:
-        if _has_shallow_items(node) and (items := json_shallow.cut_arrays(texts)):
-            return items
-        (arrays,) = self._select("json_extract(j, '$[*]')", texts)
-        return ArrayItems(_offsets(arrays), _items(arrays))
-
-    def _object_members(self, texts: pa.Array, node: Node) -> ObjectMembers:
-        if _has_shallow_items(node) and (members := json_shallow.cut_objects(texts)):
-            return members
-        keys, values = self._select("json_keys(j), json_extract(j, '$.*')", texts)
-        return ObjectMembers(_offsets(values), _items(keys), _items(values))
-
-    def _fields(self, texts: pa.Array, node: Node) -> tuple[Vector, ...]:
-        """The members of objects that each hold all of the node's fields, in order."""
-        objects = _parse_if_simple(texts) if _has_only_leaves(node) else None
-        if objects:
-            members = objects.members.values.to_arrow()
-        else:
-            members = _items(*self._select("json_extract(j, '$.*')", texts))
-        fields = []
-        for position, child in enumerate(node.children):
-            positions = np.arange(position, len(members), len(node.children))
-            fields.append(self.parse(arr.take_strings(members, positions), child))
-        return tuple(fields)
-
-    def _unquoted(self, texts: pa.Array) -> pa.Array:
-        is_quoted = _first_bytes(texts) == ord('"')
-        if not is_quoted.any():
-            return texts
-        _, content = arr.string_parts(texts)
-        if is_quoted.all() and not (content == ord("\\")).any():
-            return compute.trimmed(texts)
-        (unescaped,) = self._select("j ->> '$'", texts)
-        return unescaped.view(pa.large_binary())
-
-    def _union(self, texts: pa.Array, node: Node) -> Vector:
-        tags = _union_tags(texts, [choice.name for choice in node.children])
-        children = []
-        for tag, choice in enumerate(node.children):
-            chosen = _where(texts, tags == tag)
-            if choice.name == "json":
-                children.append(vec.pooled(chosen))
-            else:
-                children.append(self.parse(chosen, choice))
-        return Vector(len(texts), None, tags, tuple(children))
-
-    @cached_property
-    def _duckdb(self) -> Any:
-        return duck.connect(threads=1, arrow_large_buffer_size=True)
-
-    def _select(self, expressions: str, texts: pa.Array) -> list[pa.Array]:
-        """The columns that SQL expressions make of the texts, which they know as `j`."""
-        relation = self._duckdb.from_arrow(pa.table({"j": texts.view(pa.large_string())}))
-        try:
-            table = relation.select(expressions).to_arrow_table()
-        except duck.invalid_input() as error:
-            raise damaged(error) from None
-        return [arr.unchunked(column) for column in table.columns]
-
-
-def _is_parsed_value(node: Node) -> bool:
-    """Whether a node is the union that holds any value of a user's JSON."""
-    choices = [(choice.name, choice.scalar) for choice in node.children]
-    return node.kind == "union" and choices[: len(_LEAF_CHOICES)] == _LEAF_CHOICES
-
-
-def _has_only_leaves(node: Node) -> bool:
-    return all(child.kind == "leaf" for child in node.children)
-
-
-def _has_shallow_items(node: Node) -> bool:
-    """Whether a list or map has leaves, or containers of leaves. Parsed JSON is for DuckDB."""
-    return node.item.kind != "union" and _has_only_leaves(node.item)
-
-
-def _parse_if_simple(texts: pa.Array) -> SimpleObjects | None:
-    return json_simple.parse_simple(texts) if json_simple.may_be_simple(texts).all() else None
-
-
-def _where_present(kinds: Array) -> Mask | None:
-    is_present = kinds != json_simple.NULL
-    return None if is_present.all() else is_present
-
-
-def _numbers_and_bools(objects: SimpleObjects) -> tuple[Vector, ...]:
-    floats = literals.from_text(objects.floats, types.FLOAT64)
-    return vec.fixed(objects.integers), floats, vec.fixed(objects.bools)
-
-
-def _strings_of(objects: NestedObjects) -> Vector | None:
-    """The values that really are strings, or None if one has an escape that is not valid."""
-    is_string = ~(objects.is_object | objects.is_array)
-    plain = json_simple.unquoted(objects.strings.where(is_string & ~objects.is_escaped))
-    if not objects.is_escaped.any():
-        return plain
-    escaped = json_nested.unescaped(objects.strings.where(objects.is_escaped).to_arrow())
-    if escaped is None:
-        return None
-    return _merged(plain, vec.pooled(escaped), ~objects.is_escaped[is_string], _STRINGS)
-
-
-def _merged(first: Vector, second: Vector, is_first: Mask, node: Node) -> Vector:
-    """The elements of both, with those of `first` where `is_first` is true."""
-    positions = np.empty(len(is_first), np.int64)
-    positions[is_first] = np.arange(first.length)
-    positions[~is_first] = np.arange(first.length, len(is_first))
-    return vec.take(vec.concat([first, second], node), node, positions)
-
-
-def _simple_values(objects: SimpleObjects, node: Node) -> Vector | None:
-    """The values as `node` has them, or None if that takes parsing their text again."""
-    kinds = objects.kinds
-    valid = _where_present(kinds)
-    if _is_parsed_value(node):
-        children = (
-            json_simple.unquoted(objects.strings),
-            *_numbers_and_bools(objects),
-            *(vec.nulls(choice, 0) for choice in node.children[_JSON:]),
-        )
-        return Vector(len(kinds), valid, kinds, children)
-    if node.kind != "leaf":
-        return None
-
-    count = len(kinds) if valid is None else np.count_nonzero(valid)
-    if node.scalar.kind in TEXT_KINDS and len(objects.strings.starts) == count:
-        return vec.spread(json_simple.unquoted(objects.strings), node, valid)
-    if node.scalar.kind == "float" and len(objects.floats) == count:
-        return vec.spread(literals.from_text(objects.floats, node.scalar), node, valid)
-    if node.scalar.kind == "int" and len(objects.integers) == count:
-        integers = objects.integers.astype(vec.dtype_of(node.scalar), copy=False)
-        if integers is objects.integers or np.array_equal(integers, objects.integers):
-            return vec.spread(vec.fixed(integers), node, valid)
-    return None
-
-
-def _union_tags(texts: pa.Array, names: list[str]) -> Array:
-    """For each text, the position in `names` of the choice that holds it."""
-    json_tag = names.index("json") if "json" in names else -1
-    by_first_byte = np.full(256, json_tag, np.int8)
-    for tag, name in enumerate(names):
-        by_first_byte[list(_FIRST_BYTES.get(name, b""))] = tag
-    tags = by_first_byte.take(_first_bytes(texts))
-    if "int" not in names:
-        return tags
-
-    is_number = tags == names.index("int")
-    numbers = _where(texts, is_number)
-    if not _are_short_integers(numbers):
-        number_tags = np.full(len(numbers), json_tag, np.int8)
-        number_tags[arr.matches(numbers, _FLOAT)] = names.index("float")
-        number_tags[arr.matches(numbers, _INTEGER)] = names.index("int")
-        tags[is_number] = number_tags
-    return tags
-
-
-def _are_short_integers(numbers: pa.Array) -> bool:
-    offsets, content = arr.string_parts(numbers)
-    if np.diff(offsets).max(initial=0) > 18:
-        return False
-    return bool(((content - ord("0") < 10) | (content == ord("-"))).all())
-
-
-def _first_bytes(texts: pa.Array) -> Array:
-    offsets, content = arr.string_parts(texts)
-    if not len(content):
-        return np.zeros(len(texts), np.uint8)
-    return content.take(offsets[:-1], mode="clip")
-
-
-def _where(texts: pa.Array, chosen: Mask) -> pa.Array:
-    return texts if chosen.all() else arr.take_strings(texts, np.flatnonzero(chosen))
-
-
-def _spelled_size(leaf: Vector) -> int:
-    """About the bytes of a leaf's strings, were they taken out of their pool."""
-    pool: pa.Array = leaf.pool
-    return int(pool.nbytes * leaf.length // len(pool))
-
-
-def _items(lists: pa.Array) -> pa.LargeBinaryArray:
-    return compute.cast(compute.call("list_flatten", lists), pa.large_binary())
-
-
-def _offsets(lists: pa.Array) -> Array:
-    lengths = compute.cast(compute.call("list_value_length", lists), pa.int64())
-    return arr.offsets_of(arr.numbers(lengths, np.int64))
+        return self._documents.parse_objects(leaf, node)

@@ -14,12 +14,14 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from mapflat.flatten import literals, substrings, text_bits
+from mapflat.flatten import json_leaves, literals, substrings, text_bits
+from mapflat.flatten.json_tokens import BACKSLASH, CLOSE, COLON, COMMA, OPEN, QUOTE, SPACE
 from mapflat.flatten.substrings import MARGIN, WORD, PaddedText, Substrings
 from mapflat.parquet import arrays as arr
 from mapflat.parquet import vector as vec
 from mapflat.parquet.arrays import Array, Mask
 from mapflat.parquet.keys import look_like_ids
+from mapflat.parquet.schema import Node
 from mapflat.parquet.types import TEXT_KINDS, Scalar
 from mapflat.parquet.vector import Vector
 
@@ -36,8 +38,6 @@ _SCIENTIFIC = rf"[1-9](?:\.\d{{1,{_MOST_FLOAT_DIGITS - 1}}})?[eE][-+]?\d\d?"
 _FLOAT = rf"-?(?:0\.0{{0,6}}\d{{1,{_MOST_FLOAT_DIGITS}}}|{_FRACTIONS}|{_SCIENTIFIC})"
 _MEMBER = rf"{_STRING}: ?(?:{_STRING}|{_INTEGER}|{_FLOAT}|true|false|null)"
 _SIMPLE = rf"^\{{(?:{_MEMBER}(?:, ?{_MEMBER})*)?\}}$"
-
-QUOTE, BACKSLASH, _COLON, _COMMA, _SPACE, OPEN, CLOSE = b'"\\:, {}'
 
 # The kinds of values, numbered like the choices of the union that parsed JSON has.
 STRING, INT, FLOAT, BOOL = range(4)
@@ -63,6 +63,12 @@ class SimpleObjects(NamedTuple):
     floats: pa.LargeBinaryArray
     bools: Mask
 
+    def as_maps(self, values: Vector, node: Node, *, codes_keys: bool) -> Vector:
+        """The objects as values of the map `node`, with these for the values of their members."""
+        offsets = self.members.offsets
+        keys = self.keys(node.key.scalar, as_codes=codes_keys)
+        return Vector(len(offsets) - 1, None, offsets, (keys, values))
+
     def keys(self, scalar: Scalar, *, as_codes: bool = True) -> Vector:
         """The key of each member. Strings come `as_codes` of a dictionary, unless they are ids."""
         _, starts, lengths, values = self.members
@@ -80,15 +86,6 @@ class SimpleObjects(NamedTuple):
         return keys.with_data(np.tile(keys.data, len(self.kinds) // keys.length))
 
 
-def unquoted(strings: Substrings) -> Vector:
-    """The values of JSON strings without escapes. Short ones come as dictionary codes."""
-    text, starts, lengths, heads = strings
-    coded = None
-    if len(starts) and lengths.max() <= WORD + 1:  # a head holds all but the closing quote
-        coded = substrings.coded(heads >> np.uint64(8), lengths - 2)
-    return coded or vec.pooled(substrings.in_place(text, starts + 1, lengths - 2).strings())
-
-
 class _Marks(NamedTuple):
     """The quotes and the colons of a text, as `text_bits`."""
 
@@ -97,7 +94,7 @@ class _Marks(NamedTuple):
 
     @classmethod
     def of(cls, content: Array) -> _Marks:
-        return cls(text_bits.packed(content == QUOTE), text_bits.packed(content == _COLON))
+        return cls(text_bits.packed(content == QUOTE), text_bits.packed(content == COLON))
 
 
 def are_simple(texts: pa.LargeBinaryArray) -> Mask:
@@ -119,8 +116,8 @@ def may_be_nested(texts: pa.LargeBinaryArray) -> Mask:
     candidates = np.diff(offsets) >= len("{}")
     candidates &= content.take(offsets[:-1], mode="clip") == OPEN
     candidates &= content.take(offsets[1:] - 1, mode="clip") == CLOSE
-    if content.min() < _SPACE:
-        candidates &= _are_without(offsets, content < _SPACE)
+    if content.min() < SPACE:
+        candidates &= _are_without(offsets, content < SPACE)
     return candidates
 
 
@@ -154,10 +151,10 @@ def parse_simple(texts: pa.LargeBinaryArray) -> SimpleObjects | None:
 def _cut_at_quotes(text: PaddedText, offsets: Array, marks: _Marks) -> Members | None:
     """The members of any objects, or None unless keys, punctuation and values fill them exactly."""
     content = text.content[: offsets[-1]]
-    has_spaces = content.min() <= _SPACE
+    has_spaces = content.min() <= SPACE
     value_starts = text_bits.after(marks.colons)
     if has_spaces:
-        value_starts |= text_bits.after(value_starts & text_bits.packed(content == _SPACE))
+        value_starts |= text_bits.after(value_starts & text_bits.packed(content == SPACE))
     in_string = text_bits.odd_so_far(marks.quotes)
     opens = text_bits.positions(marks.quotes & in_string & ~value_starts)
     closes = text_bits.positions(marks.quotes & ~in_string & text_bits.before(marks.colons))
@@ -182,9 +179,9 @@ def _cut_at_quotes(text: PaddedText, offsets: Array, marks: _Marks) -> Members |
     np.subtract(opens[1:], 1, out=ends[:-1])
     ends[lasts] = offsets[1:].compress(is_filled) - 1
     if has_spaces:
-        starts += text.bytes_at(starts) == _SPACE
-        ends -= text.bytes_at(ends) == _SPACE
-    is_ended = text.bytes_at(ends) == _COMMA
+        starts += text.bytes_at(starts) == SPACE
+        ends -= text.bytes_at(ends) == SPACE
+    is_ended = text.bytes_at(ends) == COMMA
     is_ended[lasts] = True
     if not is_ended.all() or (ends <= starts).any() or (closes <= opens).any():
         return None
@@ -268,8 +265,7 @@ def _with_values_parsed(members: Members, quote_count: int) -> SimpleObjects | N
     strings = values.where(is_string)
     if quote_count != 2 * (len(first_bytes) + len(strings.starts)):
         return None
-    are_closed = strings.text.bytes_at(strings.starts + strings.lengths, -1) == QUOTE
-    if not are_closed.all() or strings.lengths.min(initial=2) < 2:
+    if not json_leaves.are_closed(strings.text, strings.starts, strings.lengths):
         return None
 
     numbers = values.where(is_number)

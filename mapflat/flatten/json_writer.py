@@ -31,6 +31,11 @@ def to_json(values: Vector, node: Node) -> pa.LargeBinaryArray:
     return pa.concat_arrays([_json(block, node) for block in blocks])
 
 
+def label_of(field: Node) -> str:
+    """What stands before the value of a struct's field."""
+    return json.dumps(field.name, ensure_ascii=False) + ":"
+
+
 def _json(values: Vector, node: Node) -> pa.Array:
     if node.key_field:
         return _json(from_keyed(values, node), node.entry_list)
@@ -55,8 +60,7 @@ def _object(values: Vector, node: Node) -> pa.Array:
     pieces: list[str | pa.Array] = []
     punctuation = "{"
     for field, child in zip(node.children, values.children, strict=True):
-        name = json.dumps(field.name, ensure_ascii=False)
-        pieces += [f"{punctuation}{name}:", _json(child, field)]
+        pieces += [punctuation + label_of(field), _json(child, field)]
         punctuation = ","
     return _joined(*pieces, "}")
 

@@ -243,6 +243,14 @@ def concat(vectors: Sequence[Vector], node: Node) -> Vector:
     return Vector(length, valid, data, tuple(children))
 
 
+def merged(first: Vector, second: Vector, is_first: Mask, node: Node) -> Vector:
+    """The elements of both, with those of `first` where `is_first` is true."""
+    positions = np.empty(len(is_first), np.int64)
+    positions[is_first] = np.arange(first.length)
+    positions[~is_first] = np.arange(first.length, len(is_first))
+    return take(concat([first, second], node), node, positions)
+
+
 def _concat_strings(vectors: Sequence[Vector], valid: Mask | None) -> Vector:
     pools: list[Any] = [vector.pool for vector in vectors]
     are_distinct = all(vector.distinct for vector in vectors)

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 import mapflat
-from mapflat.flatten import json_simple
+from mapflat.flatten import json_leaves, json_simple
 from mapflat.flatten.json_reader import JsonReader
 from mapflat.flatten.json_writer import to_json
 from mapflat.flatten.substrings import PaddedText, Substrings
@@ -83,7 +83,7 @@ def members_by_fast_path(texts):
     objects = json_simple.parse_simple(array) if json_simple.may_be_simple(array).all() else None
     if objects is None:
         return None
-    strings = json_simple.unquoted(objects.strings).strings().to_pylist()
+    strings = json_leaves.unquoted(objects.strings).strings().to_pylist()
     by_kind = {
         json_simple.STRING: map(bytes.decode, strings),
         json_simple.INT: iter(objects.integers.tolist()),
@@ -184,7 +184,7 @@ def test_floats_are_simple_only_with_digits_that_a_double_has(seed):
 def test_many_short_strings_keep_their_values(distinct):
     words = [f"{n % distinct:x}" for n in range(100_000)]
     objects = json_simple.parse_simple(as_arrow(f'{{"a":"{word}"}}' for word in words))
-    strings = json_simple.unquoted(objects.strings)
+    strings = json_leaves.unquoted(objects.strings)
     assert strings.strings().to_pylist() == [word.encode() for word in words]
     assert len(strings.pool) in (distinct, len(words))
 

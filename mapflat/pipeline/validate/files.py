@@ -119,7 +119,7 @@ class _ContentCheck:
         self._tables = tables
         self._task = task
         self._flat_table = tables[0].table
-        self._json = JsonReader(task.tuning, codes_keys=False)
+        self._json = JsonReader(task.tuning, only_hashed=True)
         self._published = None
         if task.output:
             self._published = PublishedChunks(task.output, self._flat_table.name)
