@@ -20,9 +20,12 @@ from mapflat.parquet.vector import Vector
 
 # The texts of this many leaf values stay in the processor's cache while they are joined.
 _VALUES_AT_ONCE = 1 << 16
-# Where a map's values repeat this often on average, each distinct one is written only once.
+# Where values repeat this often on average, each distinct one is written only once.
 _LEAST_REPEATS = 4
 _OPENINGS = arr.string_array([b"{", b'{"'])  # of an empty map, and of any other
+
+# Each element's text is these end to end. A `str` is the same for all elements.
+_Pieces = list[str | pa.Array]
 
 
 def to_json(values: Vector, node: Node) -> pa.LargeBinaryArray:
@@ -37,49 +40,61 @@ def label_of(field: Node) -> str:
 
 
 def _json(values: Vector, node: Node) -> pa.Array:
+    return _joined(*_pieces(values, node))
+
+
+def _pieces(values: Vector, node: Node) -> _Pieces:
+    """The JSON of each element, in pieces that its parent can join along with its own."""
     if node.key_field:
-        return _json(from_keyed(values, node), node.entry_list)
+        return _pieces(from_keyed(values, node), node.entry_list)
     if node.kind == "leaf":
-        texts = _leaf(values, node.scalar)
+        if few_values := _as_few_values(values, node.scalar):
+            return [arr.take_strings(*few_values)]
+        pieces = _leaf(values, node.scalar)
     elif node.kind == "union":
-        texts = _union(values, node)
+        pieces = [_union(values, node)]
     elif node.kind == "struct":
-        texts = _object(values, node)
+        pieces = _object(values, node)
     elif node.kind == "list":
-        texts = _array(values.data, _json(values.children[0], node.item))
+        pieces = _array(values.data, _pieces(values.children[0], node.item))
     elif node.key.kind == "leaf":
-        texts = _map(values, node)
+        pieces = _map(values, node)
     else:  # JSON has no nested keys, so each entry becomes an object
-        texts = _array(values.data, _object(values, node))
+        pieces = _array(values.data, _object(values, node))
     if values.valid is None:
-        return texts
-    return compute.call("if_else", arr.arrow(values.valid), texts, _scalar("null"))
+        return pieces
+    return [compute.call("if_else", arr.arrow(values.valid), _joined(*pieces), _scalar("null"))]
 
 
-def _object(values: Vector, node: Node) -> pa.Array:
-    pieces: list[str | pa.Array] = []
+def _object(values: Vector, node: Node) -> _Pieces:
+    pieces: _Pieces = []
     punctuation = "{"
     for field, child in zip(node.children, values.children, strict=True):
-        pieces += [punctuation + label_of(field), _json(child, field)]
+        label = punctuation + label_of(field)
+        if field.kind == "leaf" and (few_values := _as_few_values(child, field.scalar)):
+            table, codes = few_values
+            pieces.append(arr.take_strings(_joined(label, table), codes))
+        else:
+            pieces += [label, *_pieces(child, field)]
         punctuation = ","
-    return _joined(*pieces, "}")
+    return [*pieces, "}"]
 
 
-def _array(offsets: Array, items: pa.Array) -> pa.Array:
-    return _joined("[", _joined_items(offsets, items, ","), "]")
+def _array(offsets: Array, items: _Pieces) -> _Pieces:
+    return ["[", _joined_items(offsets, _joined(*items), ","), "]"]
 
 
-def _map(maps: Vector, node: Node) -> pa.Array:
+def _map(maps: Vector, node: Node) -> _Pieces:
     keys, values = maps.children
     key_texts = _escaped(keys, node.key.scalar)
     if node.item.kind == "leaf":
         few_values = _as_few_values(values, node.item.scalar)
         if few_values is not None:
-            return _map_of_few_values(maps, key_texts, *few_values)
+            return [_map_of_few_values(maps, key_texts, *few_values)]
     # A key's first quote goes with what comes before it: each piece costs as much as a key.
-    members = _joined(key_texts, _json(values, node.item), between='":')
+    members = _joined(key_texts, '":', *_pieces(values, node.item))
     openings = arr.take_strings(_OPENINGS, (maps.lengths > 0).view(np.int8))
-    return _joined(openings, _joined_items(maps.data, members, ',"'), "}")
+    return [openings, _joined_items(maps.data, members, ',"'), "}"]
 
 
 def _as_few_values(leaf: Vector, scalar: Scalar) -> tuple[pa.Array, Array] | None:
@@ -102,7 +117,7 @@ def _as_few_values(leaf: Vector, scalar: Scalar) -> tuple[pa.Array, Array] | Non
         return None
     if leaf.valid is not None:
         codes[~leaf.valid] = table.length
-    return pa.concat_arrays([_leaf(table, scalar), arr.string_array([b"null"])]), codes
+    return pa.concat_arrays([_joined(*_leaf(table, scalar)), arr.string_array([b"null"])]), codes
 
 
 def _map_of_few_values(maps: Vector, keys: pa.Array, table: pa.Array, codes: Array) -> pa.Array:
@@ -142,15 +157,16 @@ def _union(values: Vector, node: Node) -> pa.Array:
     return arr.take_strings(pa.concat_arrays(texts), positions)
 
 
-def _leaf(leaf: Vector, scalar: Scalar) -> pa.Array:
+def _leaf(leaf: Vector, scalar: Scalar) -> _Pieces:
     texts = _escaped(leaf, scalar)
+    quoted = ['"', texts, '"']
     if not literals.is_number(scalar):
-        return _joined('"', texts, '"')
+        return quoted
     if scalar.kind == "float":
         is_finite = np.isfinite(as_numbers(leaf.data, scalar))
         if not is_finite.all():  # JSON has no number for these
-            return compute.call("if_else", arr.arrow(is_finite), texts, _joined('"', texts, '"'))
-    return texts
+            return [compute.call("if_else", arr.arrow(is_finite), texts, _joined(*quoted))]
+    return [texts]
 
 
 def _escaped(leaf: Vector, scalar: Scalar) -> pa.Array:
@@ -174,9 +190,20 @@ def _scalar(text: str) -> pa.Scalar:
     return arr.string_array([text.encode()])[0]
 
 
-def _joined(*pieces: str | pa.Array, between: str = "") -> pa.Array:
-    """For each element, its pieces end to end. A `str` is the same piece for all."""
-    arguments = [_scalar(piece) if isinstance(piece, str) else piece for piece in pieces]
+def _joined(*pieces: str | pa.Array) -> pa.Array:
+    """For each element, its pieces end to end."""
+    fewer: _Pieces = []
+    for piece in pieces:
+        if fewer and isinstance(piece, str) and isinstance(fewer[-1], str):
+            fewer[-1] += piece
+        else:
+            fewer.append(piece)
+    if len(fewer) == 1:
+        return fewer[0]
+    # Arrow takes longer over a piece than over what it puts between two.
+    is_pair = len(fewer) == 3 and isinstance(fewer[1], str)
+    between = fewer.pop(1) if is_pair else ""
+    arguments = [_scalar(piece) if isinstance(piece, str) else piece for piece in fewer]
     return compute.call("binary_join_element_wise", *arguments, _scalar(between))
 
 

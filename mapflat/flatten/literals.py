@@ -102,11 +102,21 @@ def _float_text(floats: Array) -> pa.LargeBinaryArray:
     with np.errstate(invalid="ignore"):
         is_whole = floats == np.trunc(floats)
     if is_whole.any():  # without its point, -0.0 would be read as the integer 0
-        texts = compute.replace("substring_regex", texts, r"^(-?\d+)$", r"\1.0")
+        texts = _with_points(texts, np.flatnonzero(is_whole))
     if not np.isfinite(floats).all():
         for word, standard in _FLOAT_WORDS.items():
             texts = compute.replace("substring_regex", texts, f"^{word}$", standard)
     return texts
+
+
+def _with_points(texts: pa.LargeBinaryArray, wholes: Array) -> pa.LargeBinaryArray:
+    """The texts with `.0` after those at these positions that are only digits."""
+    with_points = compute.replace(
+        "substring_regex", arr.take_strings(texts, wholes), r"^(-?\d+)$", r"\1.0"
+    )
+    positions = np.arange(len(texts))
+    positions[wholes] = np.arange(len(texts), len(texts) + len(wholes))
+    return arr.take_strings(pa.concat_arrays([texts, with_points]), positions)
 
 
 def _hex(leaf: Vector) -> pa.LargeBinaryArray:

@@ -149,11 +149,17 @@ class Coder:
 
 
 def _overfill_a_dictionary(strings: pa.Array) -> bool:
-    """Whether their lengths alone show that. Hashing a few long strings would copy them all."""
+    """Whether their lengths and a few of their bytes show that. Hashing would copy them all."""
     if strings.get_total_buffer_size() <= _MAX_DICTIONARY_SIZE:
         return False
-    lengths = np.diff(arr.string_parts(strings)[0])
-    return sum(set(lengths.tolist())) > _MAX_DICTIONARY_SIZE
+    offsets, content = arr.string_parts(strings)
+    if len(content) <= _MAX_DICTIONARY_SIZE:
+        return False
+    lengths = np.diff(offsets)
+    places = offsets[:-1, None] + lengths[:, None] * np.arange(8) // 8
+    samples = content.take(places, mode="clip").view(np.uint64).ravel()
+    surely_distinct = set(zip(lengths.tolist(), samples.tolist(), strict=True))
+    return sum(length for length, _ in surely_distinct) > _MAX_DICTIONARY_SIZE
 
 
 def listed(leaf: Vector, scalar: Scalar, categories: Sequence[bytes]) -> Values:

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from mapflat.flatten import digest, json_simple, tables
-from mapflat.flatten.json_reader import JsonReader
+from mapflat.flatten.json_documents import DocumentReader
 from mapflat.flatten.json_writer import to_json
 from mapflat.parquet import arrays as arr
 from mapflat.parquet import types
@@ -24,7 +24,7 @@ WORDS = [*'a:, {}[]#"\\\n/é😀', "nan", "\\u", "longer than a word"]
 
 @pytest.fixture(scope="module")
 def reader():
-    return JsonReader()
+    return DocumentReader()
 
 
 def random_value(r, depth):
@@ -120,14 +120,14 @@ def test_what_only_its_disguise_makes_simple_is_refused(reader, texts):
 
 def test_rows_that_the_fast_path_refuses_do_not_change_the_others():
     texts = ['{"a":{"b":"x"}}', "[1]", '{"a":[1,]}', '{"\\u00e9":[1.50]}']
-    kept, written = parsed(JsonReader(), texts)
+    kept, written = parsed(DocumentReader(), texts)
     assert kept == [0, 1, 1, 0]
     assert (written[0], written[3]) == (texts[0].encode(), '{"é":[1.5]}'.encode())
 
 
 @pytest.mark.parametrize("neighbour", ['{"a":1}', '{"a":[1]}', "[1]"])
 def test_a_string_like_an_inexact_number_keeps_a_nested_row_as_text_as_it_always_has(neighbour):
-    kept, _ = parsed(JsonReader(), ['{"o":{"s":"[1, -0]"}}', '{"s":"[1, -0]"}', neighbour])
+    kept, _ = parsed(DocumentReader(), ['{"o":{"s":"[1, -0]"}}', '{"s":"[1, -0]"}', neighbour])
     assert kept[:2] == [1, 0]
 
 
