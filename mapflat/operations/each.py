@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
 from contextlib import AbstractContextManager, nullcontext, suppress
@@ -26,6 +27,8 @@ Progressed = Callable[[int, int], None]
 
 _SMALL_SIZE = 4 << 20
 _SMALL_PARTS = 32
+_MEDIUM_SIZE = 64 << 20
+_MEDIUM_PARTS = 256
 
 # On an object store a small dataset waits for some forty requests in a row, and computes for the
 # time of a few. So a worker has several under way, of which one at a time runs a stage's task.
@@ -103,10 +106,25 @@ def _on_workers(
         # These were locked, or their worker died. Here they can wait, and a failure is a result.
         to_repeat += [dataset for dataset in batch if dataset.name not in results]
 
-    # Several at once, so that one's serial steps leave no worker idle.
-    threads = max(2, runner.capacity.workers // 2)
+    # Several at once: most stages of a medium dataset are one task, and all have serial steps.
+    threads = runner.capacity.workers + 1
+    action = _few_at_a_time_unless_medium(action, max(2, runner.capacity.workers // 2))
     yield from _in_threads(action, large, runner, threads)
     yield from _in_threads(action, to_repeat, runner, threads)
+
+
+def _few_at_a_time_unless_medium(action: Action[T], count: int) -> Action[T]:
+    """Larger datasets keep the workers busy, and their plans take the coordinator's memory."""
+    turns = threading.Semaphore(count)
+
+    def limited(dataset: Dataset, runner: Runner) -> T:
+        if dataset.size <= _MEDIUM_SIZE and len(dataset.parts) <= _MEDIUM_PARTS:
+            return action(dataset, runner)
+        with turns:
+            runner.check_stop()
+            return action(dataset, runner)
+
+    return limited
 
 
 def _overlapped_count(capacity: Capacity) -> int:
