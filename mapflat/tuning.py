@@ -28,6 +28,8 @@ class Tuning(Struct, frozen=True, kw_only=True, omit_defaults=True):
     # A source row group of mostly flat columns is not joined with others from this many rows on, so
     # that its chunks can be reused. Smaller ones would make the output slow to read.
     least_rows_to_reuse: int = 100_000
+    # A struct whose rows are decoded in several batches is taken in slices of so many leaves.
+    leaves_per_slice: int = 16
     # Readers decompress a page as a whole.
     page_size: int = 2 << 20
 
@@ -58,6 +60,8 @@ class Tuning(Struct, frozen=True, kw_only=True, omit_defaults=True):
     memory_per_sparse_value: int = 48
     # However small the budget, `verify` lets DuckDB take this before it reads a column by pages.
     least_duckdb_memory: int = 96 << 20
+    # Where DuckDB cannot hold a struct, it is compared in slices of at most so many leaves.
+    leaves_verified_at_once: int = 128
 
     # The pause doubles after each attempt, so a store may be down for about 20 seconds.
     request_attempts: int = 9

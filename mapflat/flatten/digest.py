@@ -9,6 +9,7 @@ be had from flat columns, cell by cell, without nesting them again. Neither side
 from __future__ import annotations
 
 import numpy as np
+from msgspec.structs import replace
 
 from mapflat.flatten import hashing
 from mapflat.flatten.hashing import U64
@@ -41,6 +42,18 @@ def nested_digest(
         total += hashing.weighted_sum(value_hashes(block, node, 0), row_weights[start:end])
         start = end
     return total % MODULUS
+
+
+def shared_digest(values: Vector, node: Node, levels: int, row_weights: Array) -> int:
+    """What two slices both count: the structs that they share, so many deep, without a field."""
+    return nested_digest(*_without_fields(values, node, levels), row_weights)
+
+
+def _without_fields(values: Vector, node: Node, levels: int) -> tuple[Vector, Node]:
+    if levels == 1:
+        return replace(values, children=()), replace(node, children=())
+    below, field = _without_fields(values.children[-1], node.children[-1], levels - 1)
+    return replace(values, children=(below,)), replace(node, children=(field,))
 
 
 def plain_digests(values: Vector, node: Node, row_weights: Array) -> list[int]:

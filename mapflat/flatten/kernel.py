@@ -11,6 +11,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 import numpy as np
+from msgspec import Struct
 
 from mapflat.errors import RefusedError
 from mapflat.flatten import json_numbers
@@ -39,6 +40,23 @@ Sink = Callable[[list[Path], Role, Node, Cells], None]
 BitSink = Callable[[list[Path], Role, Array], None]
 
 
+class SplitStructs(Struct, frozen=True):
+    """The structs that a slice of a wide struct shares with others, in the same rows."""
+
+    continued: tuple[Place, ...] = ()  # those with more fields in the next slice
+    # The rows that earlier slices have filled, by struct. None stands for all.
+    filled: dict[Place, Mask | None] = {}
+
+    def add(self, place: Place, filled: Mask | None) -> Mask | None:
+        """The rows of a struct that this slice or an earlier one has filled."""
+        if place in self.filled:
+            earlier = self.filled.pop(place)
+            filled = None if earlier is None or filled is None else earlier | filled
+        if place in self.continued:
+            self.filled[place] = filled
+        return filled
+
+
 class Flattener:
     """Flattens the fields of one table, and adds what it sees to `survey`.
 
@@ -56,7 +74,9 @@ class Flattener:
         memory: int | None = None,
         *,
         tuning: Tuning = DEFAULT_TUNING,
+        split: SplitStructs | None = None,
     ) -> None:
+        self._split = split
         self._table = table
         self._layout = layout
         self._survey = survey
@@ -98,6 +118,10 @@ class Flattener:
             self._emit_json("json", node, values, addresses, values.valid)
         elif node.kind == "struct":
             filled = self._struct(node, values, addresses, place)
+            if self._split:
+                filled = self._split.add(place, filled)
+                if place in self._split.continued:  # its last slice counts it
+                    return filled
         elif node.kind == "union":
             filled = self._union(node, values, addresses, place)
         else:

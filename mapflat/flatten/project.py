@@ -17,6 +17,7 @@ from mapflat.parquet import arrays as arr
 from mapflat.parquet import vector as vec
 from mapflat.parquet.arrays import Mask
 from mapflat.parquet.schema import Node, Place, dotted
+from mapflat.parquet.struct_slices import narrowed
 from mapflat.parquet.vector import Vector
 
 
@@ -39,6 +40,8 @@ class Projector:
         `carried` has the same rows of the columns that its child table carries.
         """
         field = self._fields[column.name]
+        if column.kind == "struct":  # which may be a slice
+            field = narrowed(field, column)
         is_exploded = column.name != self._main_table and column.name in self._tables
         if is_exploded:
             return self._exploded(values, column, first_row, carried)

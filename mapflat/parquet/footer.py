@@ -63,6 +63,10 @@ class FileSchema(Struct, frozen=True, eq=False, dict=True):
         return {column.name: column for column in self.root.children}
 
     @cached_property
+    def stored_columns(self) -> dict[str, Stored]:
+        return {column.element.name: column for column in self.stored.children}
+
+    @cached_property
     def leaf_count(self) -> int:
         return self.stored.leaf_count
 

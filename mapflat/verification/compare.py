@@ -38,6 +38,7 @@ from mapflat.verification.verdict import (
     UnreadableError,
     earliest,
 )
+from mapflat.verification.wide_structs import can_divide, compare_in_slices
 
 # In a child table: the number of the parent's row, and the item's index or key.
 _VALUES_THAT_PLACE_AN_ITEM = 2
@@ -67,9 +68,11 @@ def _passes_with_parts_joined(task: ComparisonTask) -> bool:
         return False
 
 
-def _findings(task: ComparisonTask) -> TaskFindings:
+def _findings(task: ComparisonTask, *, in_slices: bool = False) -> TaskFindings:
     """Where DuckDB fails, the columns are halved until those to blame are known."""
     try:
+        if in_slices:
+            return TaskFindings(compare_in_slices(task, _compare_cells))
         return TaskFindings(_compare_cells(task))
     except (UnreadableError, LargeRowsError) as error:
         # The error itself would keep the failed attempt's batches in memory.
@@ -81,6 +84,8 @@ def _findings(task: ComparisonTask) -> TaskFindings:
         first, second = map(_findings, _halves(task))
         difference = earliest([first.difference, second.difference])
         return TaskFindings(difference, first.substitutes + second.substitutes)
+    if has_large_rows and not in_slices and can_divide(task):
+        return _findings(task, in_slices=True)
     if has_large_rows:
         return _findings(replace(task, has_large_rows=True))
     if not task.fields:
@@ -142,6 +147,7 @@ class _RowComparison:
             values_per_row,
             task.capacity,
             has_large_rows=task.has_large_rows,
+            shared_structs=task.shared_structs,
         )
 
     def first_difference(self) -> Difference | None:

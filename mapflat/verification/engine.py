@@ -53,6 +53,7 @@ _LIMITS = (
 class SizedFile(NamedTuple):
     location: Location
     size: int
+    footer: bytes = b""  # to be read after the file, and so in the place of its own
 
 
 def _connect(memory_limit: int | None, **settings: int) -> duckdb.DuckDBPyConnection:
@@ -191,9 +192,9 @@ class DuckDbEngine:
     def _name(self, file: SizedFile) -> str:
         path = file.location.path
         is_plain = path.isprintable() and _GLOB_CHARACTERS.isdisjoint(path)
-        if isinstance(file.location, LocalLocation) and is_plain:
+        if isinstance(file.location, LocalLocation) and is_plain and not file.footer:
             return path
-        return self._file_system().add(file.location, file.size)
+        return self._file_system().add(file.location, file.size, file.footer)
 
     def _file_system(self) -> NumberedFiles:
         """It must not outlast the engine, so all later queries use a connection of their own."""

@@ -8,7 +8,7 @@ from __future__ import annotations
 import io
 import itertools
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from fsspec import AbstractFileSystem
 from fsspec.spec import AbstractBufferedFile
@@ -20,6 +20,12 @@ _BLOCK_SIZE = 1 << 20
 _BLOCKS_PER_FILE = 8
 
 
+class _File(NamedTuple):
+    content: Location | bytes
+    size: int
+    appended: bytes  # what a location seems to have after its `size` bytes
+
+
 class NumberedFiles(AbstractFileSystem):  # type: ignore[misc]
     """Files that go by number, which leaves nothing in a name for DuckDB to take for a glob."""
 
@@ -28,43 +34,49 @@ class NumberedFiles(AbstractFileSystem):  # type: ignore[misc]
 
     def __init__(self) -> None:
         super().__init__()
-        self._files: dict[str, tuple[Location | bytes, int]] = {}
+        self._files: dict[str, _File] = {}
         self._numbers = itertools.count()
         # DuckDB turns a store's error into one of its own, as if the file were to blame.
         self.failure: Exception | None = None
 
-    def add(self, file: Location | bytes, size: int) -> str:
+    def add(self, file: Location | bytes, size: int, appended: bytes = b"") -> str:
         """Make a file or its content readable, and give the name that DuckDB is to use for it."""
         number = str(next(self._numbers))
-        self._files[number] = (file, size)
+        self._files[number] = _File(file, size, appended)
         return f"mapflat://{number}"
 
     def forget(self, name: str) -> None:
         del self._files[self._strip_protocol(name)]
 
-    def _file(self, path: str) -> tuple[Location | bytes, int]:
+    def _file(self, path: str) -> _File:
         return self._files[self._strip_protocol(path)]
 
     def info(self, path: str, **_: Any) -> dict[str, Any]:
-        return {"name": self._strip_protocol(path), "size": self._file(path)[1], "type": "file"}
+        file = self._file(path)
+        size = file.size + len(file.appended)
+        return {"name": self._strip_protocol(path), "size": size, "type": "file"}
 
     def modified(self, path: str) -> datetime:
         return datetime.fromtimestamp(0, UTC)
 
     def cat_file(self, path: str, start: int = 0, end: int | None = None, **_: Any) -> bytes:
-        file, _size = self._file(path)
+        file, size, appended = self._file(path)
         if isinstance(file, bytes):
             return file[start:end]
+        end = size + len(appended) if end is None else end
+        past_the_end = appended[max(start - size, 0) : max(end - size, 0)]
+        if start >= size:
+            return past_the_end
         try:
-            return file.read(start, end)
+            return file.read(start, min(end, size)) + past_the_end
         except Exception as error:
             self.failure = error
             raise
 
     def _open(self, path: str, mode: str = "rb", **_: Any) -> io.IOBase:
-        file, _size = self._file(path)
-        if isinstance(file, bytes):
-            return io.BytesIO(file)
+        content = self._file(path).content
+        if isinstance(content, bytes):
+            return io.BytesIO(content)
         return AbstractBufferedFile(
             self,
             path,

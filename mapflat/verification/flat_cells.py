@@ -42,6 +42,7 @@ from mapflat.verification.sparse import (
     rows_with_values,
     value_count,
 )
+from mapflat.verification.task import SharedStructs
 from mapflat.verification.verdict import Difference, MismatchError, earliest
 
 BLANK_TEXTS = {"absent": "no such entry", "null": "null", "empty": "an empty value"}
@@ -64,9 +65,15 @@ class FlatCells:
     """`columns` has the same `row_count` rows of some flat columns, by name."""
 
     def __init__(
-        self, engine: DuckDbEngine, table: FlatTable, columns: Mapping[str, Column], row_count: int
+        self,
+        engine: DuckDbEngine,
+        table: FlatTable,
+        columns: Mapping[str, Column],
+        row_count: int,
+        shared_structs: SharedStructs,
     ) -> None:
         self.row_count = row_count
+        self.shared_structs = shared_structs
         self._engine = engine
         self._table = table
         self._columns = columns

@@ -12,8 +12,9 @@ import numpy as np
 import pyarrow as pa
 
 from mapflat.parquet import wire
-from mapflat.parquet.footer import FileSchema, FooterReader
+from mapflat.parquet.footer import FileSchema, FooterReader, read_tail
 from mapflat.parquet.schema import Node, Stored
+from mapflat.parquet.struct_slices import leaf_count
 from mapflat.verification.arrays import array_of, lists_of, structs_of
 from mapflat.verification.engine import DuckDbEngine, SizedFile
 from mapflat.verification.leaf_entries import EntryReader, LeafEntries, LeafLevels
@@ -33,7 +34,8 @@ def read_large_rows(
     """
     footers = FooterReader()
     for file in files:
-        footer = footers.read(file.location, file.size)
+        tail = wire.MAGIC + file.footer if file.footer else read_tail(file.location, file.size)
+        footer = footers.parse(tail)
         nodes = [footer.schema.root.children[position] for position in columns]
         leaves = _leaves_of(footer.schema, columns)
         leaf_size = batch_size // len(leaves) + 1
@@ -53,15 +55,10 @@ def _leaves_of(schema: FileSchema, columns: Sequence[int]) -> dict[int, LeafLeve
     for position in columns:
         stored = schema.stored.children[position]
         numbers = schema.leaves[stored.element.name]
-        if len(numbers) != _leaves_in(schema.root.children[position]):
+        if len(numbers) != leaf_count(schema.root.children[position]):
             raise UnreadableError("it has a map without a value field")
         leaves.update(zip(numbers, _levels_below(stored, 0, 0), strict=True))
     return leaves
-
-
-def _leaves_in(node: Node) -> int:
-    """How many leaves a node has, or 1 if it is a leaf."""
-    return sum(map(_leaves_in, node.children)) or 1
 
 
 def _levels_below(stored: Stored, repetition: int, definition: int) -> Iterator[LeafLevels]:
@@ -135,7 +132,7 @@ def _fields(
     arrays = []
     start = 0
     for node in nodes:
-        end = start + _leaves_in(node)
+        end = start + leaf_count(node)
         present_level = level + (not node.required)
         arrays.append(
             _array(node, leaves[start:end], depth=depth, item_level=item_level, level=present_level)

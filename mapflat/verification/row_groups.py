@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from mapflat.parquet import wire
 from mapflat.parquet.footer import Footer
+from mapflat.parquet.schema import Stored
 from mapflat.verification.verdict import DamagedError
 
 
 class GroupChunks(NamedTuple):
     rows: int
-    chunks: list[wire.ChunkPlace]
+    chunks: list[wire.ChunkOutline]
 
 
 def row_groups_of(footer: Footer, leaves: Collection[int]) -> list[GroupChunks]:
@@ -21,8 +22,13 @@ def row_groups_of(footer: Footer, leaves: Collection[int]) -> list[GroupChunks]:
     for group in footer.decode(wire.FileOutline).row_groups:
         if len(group.columns) != footer.schema.leaf_count:
             raise DamagedError("a row group has other columns than its file")
-        chunks: list[wire.ChunkPlace] = [
-            group.columns[leaf].meta or wire.ChunkOutline() for leaf in leaves
-        ]
+        chunks = [group.columns[leaf].meta or wire.ChunkOutline() for leaf in leaves]
         groups.append(GroupChunks(group.num_rows, chunks))
     return groups
+
+
+def elements_of(stored: Stored) -> Iterator[wire.SchemaElement]:
+    """A field as a footer lists it."""
+    yield stored.element
+    for child in stored.children:
+        yield from elements_of(child)

@@ -15,6 +15,7 @@ from mapflat.sources.folder.files import partition_values
 from mapflat.verification.arrays import Columns, Numbers, array_of
 from mapflat.verification.engine import DuckDbEngine, RowStream, SizedFile
 from mapflat.verification.large_rows import LARGE_BATCHES_PER_UNIT, read_large_rows
+from mapflat.verification.pruned_files import needed_of, with_only
 from mapflat.verification.schemas import sources_of
 from mapflat.verification.shaping import Shaper
 from mapflat.verification.task import ComparisonTask
@@ -91,6 +92,12 @@ def _rows_of_like_parts(
     positions = [position for position, field in enumerate(in_file) if field.name in targets]
     files = [SizedFile(task.folder / part.path, part.size) for part in parts]
     shaper = Shaper(task.settings, parts[0].calendar)
+    if task.shared_structs and positions:
+        (position,) = positions
+        kept = needed_of(in_file[position], targets[in_file[position].name], _fed_by)
+        files = with_only(files, kept)
+        in_file = (kept,)
+        positions = [0]
 
     def shaped(rows: range, arrays: list[pa.Array]) -> Columns:
         fields = [in_file[position] for position in positions]
@@ -109,6 +116,13 @@ def _rows_of_like_parts(
     for rows, arrays in batches:
         yield shaped(rows, arrays), len(rows)
         arrays.clear()  # before the next batch is decoded
+
+
+def _fed_by(stored: Node, node: Node) -> dict[str, Node] | None:
+    if node.kind != "struct":
+        return None
+    sources = sources_of(stored, node.children)
+    return {sources[field.name].name: field for field in node.children if field.name in sources}
 
 
 def folded_column(task: ComparisonTask, key: str, rows: Numbers) -> pa.Array:

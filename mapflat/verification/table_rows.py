@@ -26,6 +26,7 @@ from mapflat.verification.arrays import Columns, Mask, items_of, lists_of, only,
 from mapflat.verification.deletes import DeleteReader
 from mapflat.verification.engine import DuckDbEngine, SizedFile
 from mapflat.verification.leaves import misread
+from mapflat.verification.pruned_files import needed_of, with_only
 from mapflat.verification.shaping import Shaper
 from mapflat.verification.source_rows import stored_batches
 from mapflat.verification.task import ComparisonTask
@@ -64,6 +65,13 @@ def _live_rows(
     positions = finder.positions(stored, fields)
     files = [SizedFile(task.folder / part.path, part.size)]
     shaper = Shaper(task.settings, part.calendar)
+    if task.shared_structs and positions:
+        ((name, position),) = positions.items()
+        fields = [_slice_of(fields[0], task.fields[name])]
+        kept = needed_of(stored.children[position], fields[0], finder.fed_by)
+        files = with_only(files, kept)
+        stored = replace(stored, children=(kept,))
+        positions = {name: 0}
 
     def shaped(arrays: Columns, count: int) -> Columns:
         columns = dict.fromkeys(task.fields_to_read, pa.nulls(count))
@@ -85,6 +93,17 @@ def _live_rows(
         if count:
             live = [only(array, chosen) for array in batch]
             yield shaped(dict(zip(positions, live, strict=True)), count), count
+
+
+def _slice_of(field: TableField, node: Node) -> TableField:
+    """The table's field with only those fields of its structs that `node` has."""
+    if field.node.kind != "struct" or node.kind != "struct":
+        return field
+    wanted = {child.name: child for child in node.children}
+    kept = (
+        _slice_of(child, wanted[child.name]) for child in field.children if child.name in wanted
+    )
+    return replace(field, children=tuple(kept))
 
 
 def _require_count(part: Part, live: int) -> None:
@@ -119,6 +138,14 @@ class _FieldFinder(Struct, frozen=True):
                 if name in by_name:
                     positions[field.name] = by_name[name]
         return positions
+
+    def fed_by(self, stored: Node, field: TableField) -> dict[str, TableField] | None:
+        """The fields of a table's struct, by the names of the stored ones that feed them."""
+        if field.node.kind != "struct":
+            return None
+        positions = self.positions(stored, field.children)
+        found = (child for child in field.children if child.name in positions)
+        return {stored.children[positions[child.name]].name: child for child in found}
 
     def filled_in(self, field: TableField, place: Place, count: int) -> tuple[pa.Array, Node]:
         """The values of a field that the file lacks: its partition's, its default, or null."""

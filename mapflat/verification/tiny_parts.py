@@ -21,9 +21,8 @@ from mapflat.parquet.footer import (
     encode_schema,
     framed,
 )
-from mapflat.parquet.schema import Stored
 from mapflat.verification.engine import DuckDbEngine, SizedFile
-from mapflat.verification.row_groups import row_groups_of
+from mapflat.verification.row_groups import elements_of, row_groups_of
 
 # More would spare little time, and DuckDB holds all values of these rows at once.
 JOINED_ROWS = 512
@@ -34,16 +33,16 @@ _MEMORY_PER_CHUNK = 48  # beside its bytes
 class _JoinedRowGroup:
     """Row groups of one schema, in which each leaf has one codec."""
 
-    def __init__(self, first: list[wire.ChunkPlace]) -> None:
+    def __init__(self, first: list[wire.ChunkOutline]) -> None:
         self.rows = 0
         self.chunks = [wire.ColumnMetaData(type=chunk.type, codec=chunk.codec) for chunk in first]
         self.pages: list[list[bytes]] = [[] for _ in first]
         self._codecs = [chunk.codec for chunk in first]
 
-    def accepts(self, chunks: list[wire.ChunkPlace]) -> bool:
+    def accepts(self, chunks: list[wire.ChunkOutline]) -> bool:
         return self.rows < JOINED_ROWS and [chunk.codec for chunk in chunks] == self._codecs
 
-    def add(self, content: bytes, chunks: list[wire.ChunkPlace], rows: int) -> None:
+    def add(self, content: bytes, chunks: list[wire.ChunkOutline], rows: int) -> None:
         for chunk, joined, pages in zip(chunks, self.chunks, self.pages, strict=True):
             start, end = chunk.extent
             pages.append(content[start:end])
@@ -63,7 +62,7 @@ class _JoinedFile:
     def accepts(self, schema: FileSchema) -> bool:
         return schema is self._schema and self._size < _JOINED_SIZE
 
-    def add(self, content: bytes, chunks: list[wire.ChunkPlace], rows: int) -> None:
+    def add(self, content: bytes, chunks: list[wire.ChunkOutline], rows: int) -> None:
         if not self._groups or not self._groups[-1].accepts(chunks):
             self._groups.append(_JoinedRowGroup(chunks))
         self._groups[-1].add(content, chunks, rows)
@@ -86,7 +85,7 @@ class _JoinedFile:
         self._groups.clear()
         elements = [wire.SchemaElement(name="schema", num_children=len(self._columns))]
         for column in self._columns:
-            elements += _elements_of(self._schema.stored.children[column])
+            elements += elements_of(self._schema.stored.children[column])
         return b"".join([*blocks, framed(encode_schema(elements) + encode_after_schema(meta))])
 
 
@@ -107,7 +106,7 @@ def read_joined(
 
 def _row_groups(
     files: Sequence[SizedFile], columns: Sequence[int]
-) -> Iterator[tuple[FileSchema, bytes, list[wire.ChunkPlace], int]]:
+) -> Iterator[tuple[FileSchema, bytes, list[wire.ChunkOutline], int]]:
     """For each row group with rows: its file's schema and content, the chunks, and the rows."""
     footers = FooterReader()
     for content in files[0].location.concurrently(lambda file: file.location.read(), files):
@@ -119,9 +118,3 @@ def _row_groups(
         for group in row_groups_of(footer, leaves):
             if group.rows:
                 yield schema, content, group.chunks, group.rows
-
-
-def _elements_of(stored: Stored) -> Iterator[wire.SchemaElement]:
-    yield stored.element
-    for child in stored.children:
-        yield from _elements_of(child)

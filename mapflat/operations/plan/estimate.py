@@ -131,7 +131,7 @@ def _gain_with_rows(quarter_sizer: ColumnSizer, field: FieldValues, size: float)
     if rows < 8 or not size:
         return 0
     fewer = vec.take(field.values, field.node, np.arange(rows // 4))
-    quarter = _value_bytes(quarter_sizer.sizes(replace(field, values=fewer)))
+    quarter = _value_bytes(quarter_sizer.sizes(replace(field, values=fewer, split=None)))
     in_quarters = max(quarter * rows / fewer.length, 1)
     return min(max(math.log(in_quarters / size, 4), 0), 0.25)
 

@@ -13,7 +13,7 @@ from msgspec import Struct
 from mapflat.errors import damaged
 from mapflat.flatten.cast import cast
 from mapflat.parquet import arrays as arr
-from mapflat.parquet import nested_reader, wire
+from mapflat.parquet import nested_reader, struct_slices, wire
 from mapflat.parquet import vector as vec
 from mapflat.parquet.conform import conform
 from mapflat.parquet.footer import TAIL_SIZE, FileSchema, Footer, FooterReader, read_tail
@@ -62,15 +62,20 @@ class OpenRowGroup(Struct, frozen=True, kw_only=True):
         name = self.names.get(node.name)
         return None if name is None else self.schema.leaves[name]
 
-    def conform(self, column: pa.Array | pa.ChunkedArray, node: Node, rows: int) -> Vector:
-        """Decoded values of the part's column, as a vector of the unified column `node`."""
+    def conform(
+        self, column: pa.Array | pa.ChunkedArray, node: Node, rows: int, stored: Node | None = None
+    ) -> Vector:
+        """Decoded values of the part's column, as a vector of the unified column `node`.
+
+        `stored` is needed if only some fields of the column were decoded.
+        """
         if len(column) != rows:
             raise damaged(f"column {node.name!r} has {len(column):,} rows, not {rows:,}")
         array = arr.unchunked(column)
         array.validate()
         part = self.source.part
         name = self.names[node.name]
-        stored = as_meant(self.schema.columns[name], part.wall_clock, (name,))
+        stored = as_meant(stored or self.schema.columns[name], part.wall_clock, (name,))
         return conform(array, stored, node, part.calendar, (node.name,), cast)
 
     def unstored(self, node: Node, start: int, rows: int) -> Vector:
@@ -116,21 +121,31 @@ class LargeRowGroup(OpenRowGroup, frozen=True, kw_only=True):
         chunks = self.chunks[leaves.start : leaves.stop]
         if not nested_reader.is_worth_trying(chunks, self.source.rows):
             return None
-        stored = next(field for field in self.schema.stored.children if field.element.name == name)
         column = self.schema.columns[name]
-        return nested_reader.read_without_nulls(stored, column, chunks, self.reader.stored_bytes)
+        return nested_reader.read_without_nulls(
+            self.schema.stored_columns[name], column, chunks, self.reader.stored_bytes
+        )
 
-    def has_regular_keys(self, leaves: range) -> bool:
-        is_map = leaves.start in self.schema.map_key_leaves
-        return is_map and are_regular_keys(self.chunks[leaves.start])
+    def narrowed(self, node: Node) -> tuple[Node, list[int]]:
+        """The part's column for `node` with only the fields that `node` needs, and their leaves."""
+        name = self.names[node.name]
+        whole = self.schema.columns[name]
+        column = struct_slices.narrowed(whole, node)
+        first_leaf = self.schema.leaves[name].start
+        stored = self.schema.stored_columns[name]
+        return column, list(struct_slices.leaves_of(stored, whole, column, first_leaf))
 
-    def may_swell(self, leaves: range, memory: int) -> bool:
-        return may_swell_by_prefixes(self.chunks[leaves.start : leaves.stop], self.writer, memory)
+    def has_regular_keys(self, leaves: Sequence[int]) -> bool:
+        is_map = leaves[0] in self.schema.map_key_leaves
+        return is_map and are_regular_keys(self.chunks[leaves[0]])
 
-    def stream(self, leaves: range, memory: int | None) -> ColumnStream:
+    def may_swell(self, leaves: Sequence[int], memory: int) -> bool:
+        return may_swell_by_prefixes([self.chunks[leaf] for leaf in leaves], self.writer, memory)
+
+    def stream(self, leaves: Sequence[int], memory: int | None) -> ColumnStream:
         """A column's rows, decoded in small steps if they might take more than `memory`."""
         sizes = self.source.sizes
-        chunks = self.chunks[leaves.start : leaves.stop]
+        chunks = [self.chunks[leaf] for leaf in leaves]
         step = sizes.rows
         if memory and (sizes.largest_column > memory or self.may_swell(leaves, memory)):
             step = rows_per_step(chunks, sizes.rows, memory, has_codes=True)

@@ -10,7 +10,7 @@ from functools import partial
 
 from msgspec import Struct
 
-from mapflat.flatten.digest import nested_digest, plain_digests
+from mapflat.flatten.digest import MODULUS, nested_digest, plain_digests, shared_digest
 from mapflat.flatten.hashing import row_weights
 from mapflat.flatten.paths import Path
 from mapflat.flatten.plain_columns import count_plain, plain_cells
@@ -132,7 +132,11 @@ class PieceWriter:
     def _convert(self, field: FieldValues) -> None:
         weights = row_weights(field.values.length)
         digest = nested_digest(field.values, field.node, weights, self._tuning)
-        self.groups[field.key].digests[field.node.name] = digest
+        if field.split and field.split.continued:
+            digest -= shared_digest(field.values, field.node, len(field.split.continued), weights)
+        digests = self.groups[field.key].digests
+        of_earlier_slices = digests.get(field.node.name, 0)
+        digests[field.node.name] = (of_earlier_slices + digest) % MODULUS
         sink = partial(self._encode, field.key)
         self._flattener.flatten(field, sink, partial(self._keep_bits, field.key))
 

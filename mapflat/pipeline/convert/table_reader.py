@@ -19,6 +19,7 @@ from mapflat.parquet.adapt import NeedsNanosecondsError
 from mapflat.parquet.arrays import Mask
 from mapflat.parquet.reuse import SourceChunk
 from mapflat.parquet.schema import Node, Place, dotted
+from mapflat.parquet.struct_slices import narrowed
 from mapflat.parquet.vector import Vector
 from mapflat.parquet.wire import Physical
 from mapflat.pipeline.convert.bands import Band, SourceRowGroup, equal_batches
@@ -79,6 +80,8 @@ class TableReader:
     def column(self, node: Node) -> Iterator[Vector]:
         """One vector for each of the band's batches."""
         field = self._fields[node.name]
+        if self._is_streamed:  # then `node` may be a slice of a struct
+            field = narrowed(field, node)
         place = (node.name,)
         try:
             for values in _in_batches(self._live_values(field), field, self._band.batches):

@@ -5,14 +5,16 @@ It reads the unit's parts or published files, and writes nothing.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from mapflat.errors import MapflatError
 from mapflat.flatten.folder_keys import repeats_folder
 from mapflat.flatten.json_reader import JsonReader
-from mapflat.flatten.kernel import BitSink, Flattener, Sink
+from mapflat.flatten.kernel import BitSink, Flattener, Sink, SplitStructs
 from mapflat.flatten.project import Projector
 from mapflat.flatten.tables import carried_columns
 from mapflat.ledger.manifest import MAIN_TABLE
@@ -20,6 +22,7 @@ from mapflat.parquet import types
 from mapflat.parquet.encoder import Encoder
 from mapflat.parquet.reuse import SourceChunk
 from mapflat.parquet.schema import Node
+from mapflat.parquet.struct_slices import continued_structs, slices_of
 from mapflat.parquet.vector import Vector
 from mapflat.pipeline.convert.published_reader import PublishedReader
 from mapflat.pipeline.convert.spec import FlattenSpec, Layouts
@@ -41,6 +44,7 @@ class FieldValues(Struct, frozen=True):
     values: Vector
     # The reader of the source column, if that is a leaf which the rules left as it was.
     read_by: _Reader | None = None
+    split: SplitStructs | None = None  # if it is one of several slices of a struct
 
     @property
     def key(self) -> tuple[str, int]:
@@ -81,12 +85,32 @@ class UnitFlattener:
         columns = [column for column in source_columns if column.name in wanted]
         reader = self._reader(columns)
         for column in columns:
-            yield from self._fields_of(column, reader)
+            if column.kind == "struct" and self._takes_slices:
+                yield from self._slices_of(column, reader)
+            else:
+                yield from self._fields_of(column, reader)
         if self._unit.first:
             folder_columns = self.tables[MAIN_TABLE].root.children[len(source_columns) :]
             for node in folder_columns:
                 for batch, values in enumerate(reader.folder_column(node)):
                     yield FieldValues(MAIN_TABLE, batch, node, values)
+
+    @property
+    def _takes_slices(self) -> bool:
+        """Pages stay in memory from batch to batch only while a source row group is streamed."""
+        band = self._unit.band
+        return band.is_streamed and not band.published
+
+    def _slices_of(self, column: Node, reader: _Reader) -> Iterator[FieldValues]:
+        """All batches of some fields of a struct, and then all of the next."""
+        table = self.tables[MAIN_TABLE]
+        most_leaves = self._spec.tuning.leaves_per_slice
+        slices = slices_of(column, most_leaves, lambda place: table.at(place).mode == "flatten")
+        splits = [SplitStructs() for _ in self._unit.band.batches]
+        for current, following in itertools.zip_longest(slices, slices[1:]):
+            continued = continued_structs(current, following)
+            for field, split in zip(self._fields_of(current, reader), splits, strict=True):
+                yield replace(field, split=replace(split, continued=continued))
 
     def _fields_of(self, column: Node, reader: _Reader) -> Iterator[FieldValues]:
         """What the rules make of one source column: a field, or those of a child table too."""
@@ -155,6 +179,7 @@ class UnitFlattener:
             bit_sink,
             self._memory,
             tuning=self._spec.tuning,
+            split=field.split,
         )
         try:
             flattener.flatten(field.node, field.values)

@@ -57,10 +57,11 @@ class UnitReader:
         self._footers = footers or FooterReader()
         self._opener = RowGroupOpener(folder, unit.band, columns, root, self._footers)
         self._key_skipper = KeySkipper()
+        self._limits: dict[str, list[SizeLimit]] = {}  # for each batch of a streamed column
         self._sources = self._open()
 
     def column(self, node: Node) -> Iterator[Vector]:
-        """One vector for each of the band's batches."""
+        """One vector for each of the band's batches. In a streamed band, `node` may be a slice."""
         if self._is_streamed:
             yield from self._streamed_column(node)
             return
@@ -163,17 +164,21 @@ class UnitReader:
     def _streamed_column(self, node: Node) -> Iterator[Vector]:
         (group,) = self._sources
         assert isinstance(group, LargeRowGroup)
-        leaves = group.leaves(node)
-        if leaves is None:
+        if node.name not in group.names:
             start = 0
             for rows in self._band.batches:
                 yield group.unstored(node, start, rows)
                 start += rows
             return
+        stored, leaves = group.narrowed(node)
         stream = group.stream(leaves, self._memory)
-        for rows in self._band.batches:
+        # The slices of a struct count together, since they share their row groups in the output.
+        limits = self._limits.setdefault(
+            node.name, [SizeLimit(self._memory) for _ in self._band.batches]
+        )
+        for rows, limit in zip(self._band.batches, limits, strict=True):
             with decoding_part(group.source.part):
-                values = group.conform(stream.take(rows, SizeLimit(self._memory)), node, rows)
+                values = group.conform(stream.take(rows, limit), node, rows, stored)
             yield values
 
 
