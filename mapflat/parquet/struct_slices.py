@@ -11,10 +11,11 @@ from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
 
+from mapflat.parquet.matching import is_entry_list
 from mapflat.parquet.schema import Node, Place, Stored
 
-# Says whether the fields of the struct at a place may be taken apart.
-IsDivisible = Callable[[Place], bool]
+# Says whether the struct, list or map at a place may be in several slices.
+IsDivisible = Callable[[Place, Node], bool]
 
 
 def leaf_count(node: Node) -> int:
@@ -22,17 +23,21 @@ def leaf_count(node: Node) -> int:
 
 
 def slices_of(column: Node, most_leaves: int, is_divisible: IsDivisible) -> list[Node]:
-    """A top-level column in slices of up to `most_leaves`. Lists and maps stay whole."""
+    """A top-level column in slices of up to `most_leaves`, beside the keys of its maps."""
 
     def divided(node: Node, place: Place) -> list[Node]:
-        if leaf_count(node) <= most_leaves or not _is_plain_struct(node) or not is_divisible(place):
+        if leaf_count(node) <= most_leaves or not (_is_plain(node) and is_divisible(place, node)):
             return [node]
+        if node.kind != "struct":
+            keys = node.children[:-1]
+            items = divided(node.item, (*place, node.item.name))
+            return [replace(node, children=(*keys, item)) for item in items]
         groups: list[list[Node]] = []
         room = 0
         for field in node.children:
-            for piece in divided(field, (*place, field.name)):
-                # Two slices of one field never share a group: they did not fit into one before.
-                if leaf_count(piece) > room:
+            for number, piece in enumerate(divided(field, (*place, field.name))):
+                follows_its_own_field = number > 0
+                if follows_its_own_field or leaf_count(piece) > room:
                     groups.append([])
                     room = most_leaves
                 groups[-1].append(piece)
@@ -42,21 +47,24 @@ def slices_of(column: Node, most_leaves: int, is_divisible: IsDivisible) -> list
     return divided(column, (column.name,))
 
 
-def _is_plain_struct(node: Node) -> bool:
-    """Which stored field an other spelling stands for can be told only among all of them."""
-    is_struct = node.kind == "struct" and not (node.annotation or node.key_field)
-    return is_struct and not any(field.spellings for field in node.children)
+def _is_plain(node: Node) -> bool:
+    if node.kind in ("leaf", "union") or node.annotation or node.key_field:
+        return False
+    # Which stored field another spelling stands for can be told only among all of them.
+    has_other_spellings = any(field.spellings for field in node.children)
+    # A part may store such a list as a map, which has both fields.
+    return not (has_other_spellings or is_entry_list(node))
 
 
-def continued_structs(current: Node, following: Node | None) -> tuple[Place, ...]:
-    """The places of a slice's structs that have more fields in the next, outermost first."""
+def continued_places(current: Node, following: Node | None) -> tuple[Place, ...]:
+    """The places of a slice that have more leaves in the next, outermost first."""
     places: list[Place] = []
     place: Place = ()
     while following and following.name == current.name:
         place = (*place, current.name)
         places.append(place)
         current = current.children[-1]
-        following = following.children[0]
+        following = following.children[0] if following.kind == "struct" else following.item
     return tuple(places)
 
 

@@ -51,12 +51,9 @@ def _check(cells: FlatCells, source: PathValues) -> Mask:
     else:
         is_filled = is_present.copy()
         is_filled[is_present] = _check_container(cells, source.only(is_present))
-        path = source.group.branches[0].path
-        if path in cells.shared_structs.filled:
-            in_any_slice = cells.shared_structs.filled[path]
-            in_any_slice[source.rows] |= is_filled
-            is_filled = in_any_slice[source.rows]
-            if path in cells.shared_structs.continued:  # its last slice checks its companions
+        if cells.sliced:
+            is_filled = cells.sliced.add(source.group.place, is_filled)
+            if cells.sliced.is_continued(source.group.place):
                 return is_filled
     cells.check_companion(source, "null", ~is_present)
     cells.check_companion(source, "empty", is_present & ~is_filled)

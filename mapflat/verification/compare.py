@@ -147,7 +147,7 @@ class _RowComparison:
             values_per_row,
             task.capacity,
             has_large_rows=task.has_large_rows,
-            shared_structs=task.shared_structs,
+            sliced=task.sliced,
         )
 
     def first_difference(self) -> Difference | None:

@@ -34,6 +34,7 @@ from mapflat.verification.engine import DuckDbEngine
 from mapflat.verification.json_columns import first_wrong_json
 from mapflat.verification.paths import NO_PATH, PathGroup, PathValues
 from mapflat.verification.shaping import shape_output
+from mapflat.verification.slice_state import SliceState
 from mapflat.verification.sparse import (
     Column,
     SparseColumn,
@@ -42,7 +43,6 @@ from mapflat.verification.sparse import (
     rows_with_values,
     value_count,
 )
-from mapflat.verification.task import SharedStructs
 from mapflat.verification.verdict import Difference, MismatchError, earliest
 
 BLANK_TEXTS = {"absent": "no such entry", "null": "null", "empty": "an empty value"}
@@ -70,10 +70,10 @@ class FlatCells:
         table: FlatTable,
         columns: Mapping[str, Column],
         row_count: int,
-        shared_structs: SharedStructs,
+        sliced: SliceState | None,
     ) -> None:
         self.row_count = row_count
-        self.shared_structs = shared_structs
+        self.sliced = sliced
         self._engine = engine
         self._table = table
         self._columns = columns

@@ -24,8 +24,8 @@ from mapflat.verification.flat_reader import (
 from mapflat.verification.large_rows import LARGE_BATCHES_PER_UNIT
 from mapflat.verification.paths import PathGroup
 from mapflat.verification.selection import FolderColumns, SelectedRows
+from mapflat.verification.slice_state import SliceState
 from mapflat.verification.sparse import Column, SparseColumn, as_array
-from mapflat.verification.task import SharedStructs
 from mapflat.verification.verdict import Difference, earliest
 
 # What a cell costs at the worst moment: both values, its key, and several positions.
@@ -60,15 +60,15 @@ class FlatRows:
         capacity: Capacity,
         *,
         has_large_rows: bool,
-        shared_structs: SharedStructs | None = None,
+        sliced: SliceState | None = None,
     ) -> None:
-        self._shared_structs = shared_structs or SharedStructs()
+        self._sliced = sliced
         self.selected = selected
         self.compared = 0  # rows so far
         self._engine = engine
         self._table = selected.table
         self._groups = {
-            str(branch.path[0]): PathGroup(branch.node, [branch], [0])
+            str(branch.path[0]): PathGroup(branch.node, (branch.node.name,), [branch], [0])
             for branch in self._table.branch().children
         }
         self._row_number_columns = {
@@ -164,8 +164,7 @@ class FlatRows:
             # Each folder of a table that is split by columns has the row number.
             for name in self._row_number_columns & columns.keys():
                 differences.append(self._misnumbered(name, as_array(columns.pop(name))))
-        shared = self._shared_structs.in_rows(self.compared, rows)
-        cells = FlatCells(self._engine, self._table, columns, rows, shared)
+        cells = FlatCells(self._engine, self._table, columns, rows, self._sliced)
         for name, values in source.items():
             check_column(cells, self._groups[name], values)
         differences.append(cells.first_difference())

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from mapflat.flatten.columns import Branch, FlatColumn
 from mapflat.flatten.survey import Role
-from mapflat.parquet.schema import Node
+from mapflat.parquet.schema import Node, Place
 from mapflat.verification import plain
 from mapflat.verification.arrays import Mask, Numbers, indexes_of, integers, numbers_of, only
 from mapflat.verification.verdict import MismatchError
@@ -23,8 +23,11 @@ NO_PATH = -1
 class PathGroup:
     """The column map's branches at one node of the schema. A path number is a position in them."""
 
-    def __init__(self, node: Node, branches: list[Branch], parents: list[int]) -> None:
+    def __init__(
+        self, node: Node, place: Place, branches: list[Branch], parents: list[int]
+    ) -> None:
         self.node = node
+        self.place = place
         self.branches = branches
         self.parents = np.array(parents, np.int64)  # the path number of each branch's parent
 
@@ -40,7 +43,10 @@ class PathGroup:
                 branches[child.node.name].append(child)
                 parents[child.node.name].append(number)
         return {
-            node.name: PathGroup(node, branches[node.name], parents[node.name]) for node in nodes
+            node.name: PathGroup(
+                node, (*self.place, node.name), branches[node.name], parents[node.name]
+            )
+            for node in nodes
         }
 
     @cached_property

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from typing import NamedTuple
 
 from mapflat.parquet import wire
 from mapflat.parquet.footer import Footer
-from mapflat.parquet.schema import Stored
 from mapflat.verification.verdict import DamagedError
 
 
@@ -25,10 +24,3 @@ def row_groups_of(footer: Footer, leaves: Collection[int]) -> list[GroupChunks]:
         chunks = [group.columns[leaf].meta or wire.ChunkOutline() for leaf in leaves]
         groups.append(GroupChunks(group.num_rows, chunks))
     return groups
-
-
-def elements_of(stored: Stored) -> Iterator[wire.SchemaElement]:
-    """A field as a footer lists it."""
-    yield stored.element
-    for child in stored.children:
-        yield from elements_of(child)

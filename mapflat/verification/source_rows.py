@@ -92,7 +92,7 @@ def _rows_of_like_parts(
     positions = [position for position, field in enumerate(in_file) if field.name in targets]
     files = [SizedFile(task.folder / part.path, part.size) for part in parts]
     shaper = Shaper(task.settings, parts[0].calendar)
-    if task.shared_structs and positions:
+    if task.sliced and positions:
         (position,) = positions
         kept = needed_of(in_file[position], targets[in_file[position].name], _fed_by)
         files = with_only(files, kept)
@@ -119,7 +119,7 @@ def _rows_of_like_parts(
 
 
 def _fed_by(stored: Node, node: Node) -> dict[str, Node] | None:
-    if node.kind != "struct":
+    if node.kind != stored.kind:
         return None
     sources = sources_of(stored, node.children)
     return {sources[field.name].name: field for field in node.children if field.name in sources}

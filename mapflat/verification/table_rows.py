@@ -65,7 +65,7 @@ def _live_rows(
     positions = finder.positions(stored, fields)
     files = [SizedFile(task.folder / part.path, part.size)]
     shaper = Shaper(task.settings, part.calendar)
-    if task.shared_structs and positions:
+    if task.sliced and positions:
         ((name, position),) = positions.items()
         fields = [_slice_of(fields[0], task.fields[name])]
         kept = needed_of(stored.children[position], fields[0], finder.fed_by)
@@ -97,7 +97,7 @@ def _live_rows(
 
 def _slice_of(field: TableField, node: Node) -> TableField:
     """The table's field with only those fields of its structs that `node` has."""
-    if field.node.kind != "struct" or node.kind != "struct":
+    if field.node.kind != node.kind:
         return field
     wanted = {child.name: child for child in node.children}
     kept = (
@@ -140,9 +140,11 @@ class _FieldFinder(Struct, frozen=True):
         return positions
 
     def fed_by(self, stored: Node, field: TableField) -> dict[str, TableField] | None:
-        """The fields of a table's struct, by the names of the stored ones that feed them."""
-        if field.node.kind != "struct":
+        """The children of a table's field, by the names of the stored ones that feed them."""
+        if field.node.kind != stored.kind:
             return None
+        if stored.kind != "struct":
+            return {child.name: child for child in field.children}
         positions = self.positions(stored, field.children)
         found = (child for child in field.children if child.name in positions)
         return {stored.children[positions[child.name]].name: child for child in found}

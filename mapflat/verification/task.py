@@ -9,29 +9,16 @@ from msgspec import Struct
 
 from mapflat.config import Settings
 from mapflat.execution.capacity import Capacity
-from mapflat.flatten.paths import Path
 from mapflat.flatten.tables import carried_columns
 from mapflat.ledger.manifest import MAIN_TABLE
 from mapflat.parquet.schema import Node
 from mapflat.pipeline.discover.footers import BYTES_PER_VALUE
 from mapflat.pipeline.discover.stage import SourceSchema
 from mapflat.storage import Location
-from mapflat.verification.arrays import Mask, Numbers, first_true
+from mapflat.verification.arrays import Numbers, first_true
 from mapflat.verification.selection import RowRuns, SelectedRows
+from mapflat.verification.slice_state import SliceState
 from mapflat.verification.verdict import Difference
-
-
-class SharedStructs(Struct, frozen=True):
-    """The structs that a slice of a wide struct shares with other slices."""
-
-    continued: tuple[Path, ...] = ()  # those with more fields in the next slice
-    # For each of them all, the rows in which a slice has found it filled.
-    filled: dict[Path, Mask] = {}
-
-    def in_rows(self, start: int, count: int) -> SharedStructs:
-        """The same for some rows. What is noted there is noted here."""
-        filled = {place: mask[start : start + count] for place, mask in self.filled.items()}
-        return SharedStructs(self.continued, filled)
 
 
 class ComparisonTask(Struct, frozen=True, kw_only=True, dict=True):
@@ -49,8 +36,8 @@ class ComparisonTask(Struct, frozen=True, kw_only=True, dict=True):
     counts_source_rows: bool = True
     # Set once DuckDB has run out of memory on the task's one column.
     has_large_rows: bool = False
-    # Set where that column is a struct, of which `fields` has only a slice.
-    shared_structs: SharedStructs | None = None
+    # Set where `fields` has only a slice of that column.
+    sliced: SliceState | None = None
 
     @property
     def main(self) -> SelectedRows:

@@ -21,8 +21,9 @@ from mapflat.parquet.footer import (
     encode_schema,
     framed,
 )
+from mapflat.parquet.schema import Stored
 from mapflat.verification.engine import DuckDbEngine, SizedFile
-from mapflat.verification.row_groups import elements_of, row_groups_of
+from mapflat.verification.row_groups import row_groups_of
 
 # More would spare little time, and DuckDB holds all values of these rows at once.
 JOINED_ROWS = 512
@@ -85,7 +86,7 @@ class _JoinedFile:
         self._groups.clear()
         elements = [wire.SchemaElement(name="schema", num_children=len(self._columns))]
         for column in self._columns:
-            elements += elements_of(self._schema.stored.children[column])
+            elements += _elements_of(self._schema.stored.children[column])
         return b"".join([*blocks, framed(encode_schema(elements) + encode_after_schema(meta))])
 
 
@@ -118,3 +119,9 @@ def _row_groups(
         for group in row_groups_of(footer, leaves):
             if group.rows:
                 yield schema, content, group.chunks, group.rows
+
+
+def _elements_of(stored: Stored) -> Iterator[wire.SchemaElement]:
+    yield stored.element
+    for child in stored.children:
+        yield from _elements_of(child)

@@ -1,23 +1,22 @@
-"""Comparing a struct that DuckDB cannot hold whole, in slices of its fields.
+"""Comparing a column that DuckDB cannot hold whole, in slices of the fields of its structs.
 
-Each slice is a pass over the rows. DuckDB would decode all fields to tell where the struct is null,
-so it is shown the part under a footer that names only the slice's leaves.
+Each slice is a pass over the rows. DuckDB would decode all fields to tell where a struct is null,
+so it is shown the parts under footers that name only the slice's leaves.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator
 
-import numpy as np
 from msgspec.structs import replace
 
-from mapflat.flatten.columns import FlatTable
-from mapflat.flatten.paths import Path
+from mapflat.flatten.columns import COMPANION_ROLES, Branch, Container, FlatTable
 from mapflat.ledger.manifest import MAIN_TABLE
 from mapflat.parquet.schema import Node, Place
-from mapflat.parquet.struct_slices import continued_structs, leaf_count, slices_of
+from mapflat.parquet.struct_slices import continued_places, leaf_count, slices_of
 from mapflat.verification.arrays import Mask
-from mapflat.verification.task import ComparisonTask, SharedStructs
+from mapflat.verification.slice_state import SliceState
+from mapflat.verification.task import ComparisonTask
 from mapflat.verification.verdict import Difference, LargeRowsError
 
 # A slice that proves too large is divided into about so many.
@@ -25,7 +24,7 @@ _DIVISOR = 4
 
 
 def can_divide(task: ComparisonTask) -> bool:
-    """Whether the task's one column is a struct whose fields have columns of their own."""
+    """Whether the task's one column has a struct whose fields have columns of their own."""
     return len(task.fields) == 1 and len(_divided(task, *task.fields.values())) > 1
 
 
@@ -34,43 +33,64 @@ def compare_in_slices(
 ) -> Difference | None:
     """The first difference in the first slice that has one."""
     waiting = _divided(task, *task.fields.values())
-    filled: dict[Path, Mask] = {}
+    filled: dict[Place, Mask] = {}
+    has_large_rows = False
     while waiting:
-        current = waiting.pop(0)
-        continued = continued_structs(current, waiting[0] if waiting else None)
-        for place in continued:
-            filled.setdefault(place, np.zeros(task.main.rows, np.bool_))
-        of_slice = _task_of_slice(task, current, SharedStructs(continued, filled))
+        current = waiting[0]
+        continued = continued_places(current, waiting[1] if len(waiting) > 1 else None)
+        state = SliceState(continued, filled)
+        of_slice = _task_of_slice(task, current, continued)
         try:
-            difference = compare(of_slice)
-            is_too_large = False
-        except LargeRowsError:  # which would keep the failed attempt's batches in memory
-            is_too_large = True
-        if is_too_large:
+            difference = compare(replace(of_slice, sliced=state, has_large_rows=has_large_rows))
+        except LargeRowsError:
+            if has_large_rows:
+                raise
             smaller = _divided(task, current)
-            if len(smaller) > 1:
-                waiting[:0] = smaller
-                continue
-            difference = compare(replace(of_slice, has_large_rows=True))
+            waiting[:1] = smaller
+            has_large_rows = len(smaller) == 1
+            continue
         if difference:
             return difference
-        filled = {place: filled[place] for place in continued}
+        filled = state.finish()
+        has_large_rows = False
+        del waiting[0]
     return None
 
 
 def _divided(task: ComparisonTask, node: Node) -> list[Node]:
-    def is_divisible(place: Place) -> bool:
-        branch = task.main.table.find(place)
-        return branch is not None and not branch.whole
-
+    # A column other than a companion holds whole values, such as JSON or an exploded list's length.
+    held_whole = {
+        place
+        for place, branch in _branches_in(task.main.table, node)
+        if not branch.columns.keys() <= set(COMPANION_ROLES)
+    }
     most_leaves = min(leaf_count(node) // _DIVISOR, task.capacity.tuning.leaves_verified_at_once)
-    slices = slices_of(node, max(most_leaves, 1), is_divisible)
-    assert sum(map(leaf_count, slices)) == leaf_count(node)
+    slices = slices_of(node, max(most_leaves, 1), lambda place, _: place not in held_whole)
+    assert _places_in(slices) == _places_in([node])
     return slices
 
 
-def _task_of_slice(task: ComparisonTask, node: Node, shared: SharedStructs) -> ComparisonTask:
-    table = _table_of_slice(task.main.table, node, shared.continued)
+def _places_in(slices: Iterable[Node]) -> set[Place]:
+    return {place for node in slices for place, _ in node.walk()}
+
+
+def _branches_in(table: FlatTable, column: Node) -> Iterator[tuple[Place, Branch]]:
+    """The branches of a column or of a slice of it, parents first, each with its place."""
+    top = table.find((column.name,))
+    pending: list[tuple[Place, Node, Branch]] = [((column.name,), column, top)] if top else []
+    while pending:
+        place, node, branch = pending.pop()
+        yield place, branch
+        nodes = {child.name: child for child in node.children}
+        for child in reversed(branch.children):
+            if child.node.name in nodes:
+                pending.append(((*place, child.node.name), nodes[child.node.name], child))
+
+
+def _task_of_slice(
+    task: ComparisonTask, node: Node, continued: Collection[Place]
+) -> ComparisonTask:
+    table = _table_of_slice(task.main.table, node, continued)
     size = task.source.decoded_sizes.get(node.name, 0)
     size = size * leaf_count(node) // leaf_count(task.fields[node.name])
     return replace(
@@ -78,31 +98,16 @@ def _task_of_slice(task: ComparisonTask, node: Node, shared: SharedStructs) -> C
         source=replace(task.source, decoded_sizes={node.name: size}),
         tables={MAIN_TABLE: replace(task.main, table=table)},
         fields={node.name: node},
-        shared_structs=shared,
     )
 
 
-def _table_of_slice(table: FlatTable, node: Node, continued: Sequence[Path]) -> FlatTable:
-    """A struct's companions go with its last slice, which knows whether any field has a value."""
-    fields = [node if field.name == node.name else field for field in table.root.children]
-    columns = tuple(
-        column
-        for column in table.columns
-        if _is_in(node, column.path) and column.path not in continued
+def _table_of_slice(table: FlatTable, node: Node, continued: Collection[Place]) -> FlatTable:
+    """All paths of a slice, but without the companions that a later slice checks."""
+    branches = list(_branches_in(table, node))
+    with_columns = {branch.path for place, branch in branches if place not in continued}
+    columns = tuple(column for column in table.columns if column.path in with_columns)
+    containers = tuple(
+        Container(branch.path, branch.blank) for _, branch in branches if not branch.whole
     )
-    containers = tuple(container for container in table.containers if _is_in(node, container.path))
-    return FlatTable(table.name, replace(table.root, children=tuple(fields)), columns, containers)
-
-
-def _is_in(column: Node, path: Path) -> bool:
-    if path[:1] != (column.name,):
-        return False
-    node = column
-    for step in path[1:]:
-        if node.kind != "struct":
-            break
-        field = node.child(str(step))
-        if field is None:
-            return False
-        node = field
-    return True
+    fields = tuple(node if field.name == node.name else field for field in table.root.children)
+    return FlatTable(table.name, replace(table.root, children=fields), columns, containers)

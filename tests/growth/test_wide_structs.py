@@ -26,8 +26,7 @@ def in_slices(lake, monkeypatch, leaves=2):
     compare_cells = compare._compare_cells
 
     def of_few_leaves(task):
-        structs = [node for node in task.fields.values() if node.kind == "struct"]
-        if not task.has_large_rows and any(leaf_count(node) > leaves for node in structs):
+        if not task.has_large_rows and sum(map(leaf_count, task.fields.values())) > leaves:
             raise LargeRowsError
         return compare_cells(task)
 
@@ -41,12 +40,23 @@ def random_struct(r, name, depth):
         else random_field(r, f"f{n}", r.choice([0, 0, 0, 1, 2]))
         for n in range(r.randint(1, 5))
     ]
-    return pa.field(name, pa.struct(fields), nullable=r.random() < 0.8)
+    struct = pa.field(name, pa.struct(fields), nullable=r.random() < 0.8)
+    containers = [
+        pa.list_(struct.with_name("element")),
+        pa.map_(pa.string(), struct.with_name("value")),
+    ]
+    return pa.field(name, r.choice(containers)) if r.random() < 0.35 else struct
 
 
 def with_other_fields(r, field):
     """As another part may have it: in another order, and without some that may be null."""
-    if not pa.types.is_struct(field.type):
+    if pa.types.is_map(field.type):
+        return field.with_type(
+            pa.map_(field.type.key_type, with_other_fields(r, field.type.item_field))
+        )
+    if pa.types.is_list(field.type):
+        return field.with_type(pa.list_(with_other_fields(r, field.type.value_field)))
+    if not pa.types.is_struct(field.type) or "key" in field.type.names:
         return field
     kept = [child for child in field.type if not child.nullable or r.random() < 0.6]
     children = [with_other_fields(r, child) for child in kept or [field.type[0]]]
@@ -92,10 +102,14 @@ ROWS = [None, {}, {"a": 1}, {"b": 2}, {"inner": {}}, {"inner": {"x": 3}}, {"inne
 BLANKS = pa.table({"s": pa.array(ROWS, OUTER)})
 
 
-def test_any_wrong_cell_is_found_whichever_slice_fills_its_struct(lake, monkeypatch):
-    in_slices(lake, monkeypatch, leaves=1)
-    output = published(lake, BLANKS)
-    assert sum(pa.types.is_boolean(kind) for kind in output.table.schema.types) == 2
+IN_LISTS = pa.table({"s": pa.array([None, [], ROWS[:2], ROWS[2:4], ROWS[5:]], pa.list_(OUTER))})
+
+
+@pytest.mark.parametrize("table", [BLANKS, IN_LISTS])
+def test_any_wrong_cell_is_found_whichever_slice_fills_its_struct(lake, monkeypatch, table):
+    in_slices(lake, monkeypatch, leaves=2)
+    output = published(lake, table)
+    assert sum(pa.types.is_boolean(kind) for kind in output.table.schema.types) >= 2
     forget_state(lake)
     for field in output.table.schema:
         for row, cell in enumerate(output.table[field.name].to_pylist()):

@@ -21,8 +21,8 @@ from mapflat.ledger.manifest import MAIN_TABLE
 from mapflat.parquet import types
 from mapflat.parquet.encoder import Encoder
 from mapflat.parquet.reuse import SourceChunk
-from mapflat.parquet.schema import Node
-from mapflat.parquet.struct_slices import continued_structs, slices_of
+from mapflat.parquet.schema import Node, Place
+from mapflat.parquet.struct_slices import continued_places, slices_of
 from mapflat.parquet.vector import Vector
 from mapflat.pipeline.convert.published_reader import PublishedReader
 from mapflat.pipeline.convert.spec import FlattenSpec, Layouts
@@ -104,11 +104,14 @@ class UnitFlattener:
     def _slices_of(self, column: Node, reader: _Reader) -> Iterator[FieldValues]:
         """All batches of some fields of a struct, and then all of the next."""
         table = self.tables[MAIN_TABLE]
-        most_leaves = self._spec.tuning.leaves_per_slice
-        slices = slices_of(column, most_leaves, lambda place: table.at(place).mode == "flatten")
+
+        def is_divisible(place: Place, node: Node) -> bool:
+            return node.kind == "struct" and table.at(place).mode == "flatten"
+
+        slices = slices_of(column, self._spec.tuning.leaves_per_slice, is_divisible)
         splits = [SplitStructs() for _ in self._unit.band.batches]
         for current, following in itertools.zip_longest(slices, slices[1:]):
-            continued = continued_structs(current, following)
+            continued = continued_places(current, following)
             for field, split in zip(self._fields_of(current, reader), splits, strict=True):
                 yield replace(field, split=replace(split, continued=continued))
 
