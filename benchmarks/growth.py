@@ -124,6 +124,25 @@ def nested_maps(folder: Path, scale: float) -> None:
     _write(folder / "part-0.parquet", {"m": values})
 
 
+def _wide_structs(count: int, fields: int) -> pa.Array:
+    rng = np.random.default_rng(0)
+    names = _names(np.arange(fields)).to_pylist()
+    columns = [pa.array(rng.integers(0, 10**6, count), mask=rng.random(count) < 0.3) for _ in names]
+    return pa.StructArray.from_arrays(columns, names)
+
+
+def wide_struct(folder: Path, scale: float) -> None:
+    """A struct of 900 fields, in one row group."""
+    _write(folder / "part-0.parquet", {"s": _wide_structs(round(10_000 * scale), 900)})
+
+
+def wide_items(folder: Path, scale: float) -> None:
+    """Lists of two structs of 500 fields."""
+    items = _wide_structs(2 * round(4_000 * scale), 500)
+    lists = pa.ListArray.from_arrays(np.arange(0, len(items) + 1, 2, dtype="i4"), items)
+    _write(folder / "part-0.parquet", {"l": lists})
+
+
 def huge_cell(folder: Path, scale: float) -> None:
     """One string of 100 MB, as the value of a key."""
     value = pa.array(["v" * round(100e6 * scale)])
@@ -143,6 +162,8 @@ CASES: dict[str, Callable[[Path, float], None]] = {
         long_keys,
         wide_parts,
         nested_maps,
+        wide_struct,
+        wide_items,
         huge_cell,
     )
 }

@@ -105,12 +105,17 @@ class SelectedRows(Struct, frozen=True, kw_only=True):
         containers = tuple(
             container for container in self.table.containers if container.path[0] in fields
         )
+        return self.of_table(FlatTable(self.table.name, self.table.root, columns, containers))
+
+    def of_table(self, table: FlatTable) -> SelectedRows:
+        """The same rows, with only the columns that are left in `table`."""
         folders = []
         for folder in self.folders:
-            names = [column.name for column in columns if column.name in folder.newest_positions]
+            names = [
+                column.name for column in table.columns if column.name in folder.newest_positions
+            ]
             if names:
                 folders.append(replace(folder, names=names))
-        table = FlatTable(self.table.name, self.table.root, columns, containers)
         return replace(self, table=table, folders=folders)
 
 

@@ -121,6 +121,8 @@ def _rows_of_like_parts(
 def _fed_by(stored: Node, node: Node) -> dict[str, Node] | None:
     if node.kind != stored.kind:
         return None
+    if node.kind != "struct":
+        return dict(zip((child.name for child in stored.children), node.children, strict=True))
     sources = sources_of(stored, node.children)
     return {sources[field.name].name: field for field in node.children if field.name in sources}
 

@@ -99,6 +99,8 @@ def _slice_of(field: TableField, node: Node) -> TableField:
     """The table's field with only those fields of its structs that `node` has."""
     if field.node.kind != node.kind:
         return field
+    if node.kind != "struct":
+        return replace(field, children=tuple(map(_slice_of, field.children, node.children)))
     wanted = {child.name: child for child in node.children}
     kept = (
         _slice_of(child, wanted[child.name]) for child in field.children if child.name in wanted

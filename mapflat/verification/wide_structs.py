@@ -7,10 +7,12 @@ so it is shown the parts under footers that name only the slice's leaves.
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from mapflat.flatten.columns import COMPANION_ROLES, Branch, Container, FlatTable
+from mapflat.flatten.paths import Path
 from mapflat.ledger.manifest import MAIN_TABLE
 from mapflat.parquet.schema import Node, Place
 from mapflat.parquet.struct_slices import continued_places, leaf_count, slices_of
@@ -23,16 +25,29 @@ from mapflat.verification.verdict import Difference, LargeRowsError
 _DIVISOR = 4
 
 
+class _TableField(NamedTuple):
+    table: str
+    node: Node
+
+
+def _sliced_field(task: ComparisonTask) -> _TableField:
+    """The task's one column or, if that is exploded, the item in its child table."""
+    (column,) = task.fields.values()
+    if task.is_exploded(column.name):
+        return _TableField(column.name, column.item)
+    return _TableField(MAIN_TABLE, column)
+
+
 def can_divide(task: ComparisonTask) -> bool:
     """Whether the task's one column has a struct whose fields have columns of their own."""
-    return len(task.fields) == 1 and len(_divided(task, *task.fields.values())) > 1
+    return len(task.fields) == 1 and len(_divided(task, _sliced_field(task).node)) > 1
 
 
 def compare_in_slices(
     task: ComparisonTask, compare: Callable[[ComparisonTask], Difference | None]
 ) -> Difference | None:
     """The first difference in the first slice that has one."""
-    waiting = _divided(task, *task.fields.values())
+    waiting = _divided(task, _sliced_field(task).node)
     filled: dict[Place, Mask] = {}
     has_large_rows = False
     while waiting:
@@ -58,10 +73,10 @@ def compare_in_slices(
 
 
 def _divided(task: ComparisonTask, node: Node) -> list[Node]:
-    # A column other than a companion holds whole values, such as JSON or an exploded list's length.
+    # A column other than a companion holds whole values, such as JSON.
     held_whole = {
         place
-        for place, branch in _branches_in(task.main.table, node)
+        for place, branch in _branches_in(task.tables[_sliced_field(task).table].table, node)
         if not branch.columns.keys() <= set(COMPANION_ROLES)
     }
     most_leaves = min(leaf_count(node) // _DIVISOR, task.capacity.tuning.leaves_verified_at_once)
@@ -90,24 +105,36 @@ def _branches_in(table: FlatTable, column: Node) -> Iterator[tuple[Place, Branch
 def _task_of_slice(
     task: ComparisonTask, node: Node, continued: Collection[Place]
 ) -> ComparisonTask:
-    table = _table_of_slice(task.main.table, node, continued)
-    size = task.source.decoded_sizes.get(node.name, 0)
-    size = size * leaf_count(node) // leaf_count(task.fields[node.name])
+    (column,) = task.fields.values()
+    table_name = _sliced_field(task).table
+    selected = task.tables[table_name]
+    selected = selected.of_table(_table_of_slice(selected.table, node, continued))
+    if table_name != MAIN_TABLE:
+        node = replace(column, children=(*column.children[:-1], node))
+    size = task.source.decoded_sizes.get(column.name, 0) * leaf_count(node) // leaf_count(column)
     return replace(
         task,
-        source=replace(task.source, decoded_sizes={node.name: size}),
-        tables={MAIN_TABLE: replace(task.main, table=table)},
-        fields={node.name: node},
+        source=replace(task.source, decoded_sizes={column.name: size}),
+        tables=task.tables | {table_name: selected},
+        fields={column.name: node},
     )
 
 
 def _table_of_slice(table: FlatTable, node: Node, continued: Collection[Place]) -> FlatTable:
-    """All paths of a slice, but without the companions that a later slice checks."""
+    """The table with only a slice of one field, less the companions that a later slice checks."""
     branches = list(_branches_in(table, node))
     with_columns = {branch.path for place, branch in branches if place not in continued}
-    columns = tuple(column for column in table.columns if column.path in with_columns)
-    containers = tuple(
+
+    def is_of_another_field(path: Path) -> bool:
+        return path[:1] != (node.name,)
+
+    columns = [c for c in table.columns if c.path in with_columns or is_of_another_field(c.path)]
+    containers = [
+        container for container in table.containers if is_of_another_field(container.path)
+    ]
+    containers += [
         Container(branch.path, branch.blank) for _, branch in branches if not branch.whole
-    )
+    ]
     fields = tuple(node if field.name == node.name else field for field in table.root.children)
-    return FlatTable(table.name, replace(table.root, children=fields), columns, containers)
+    root = replace(table.root, children=fields)
+    return FlatTable(table.name, root, tuple(columns), tuple(containers))

@@ -9,11 +9,12 @@ import pytest
 from pyiceberg.types import LongType
 
 import mapflat
+from mapflat.parquet import wire
 from mapflat.parquet.reader import PageReader
 from mapflat.parquet.struct_slices import leaf_count
 from mapflat.verification import compare
 from mapflat.verification.verdict import LargeRowsError
-from tests.support import reference
+from tests.support import footers, reference
 from tests.support.generate import TIGHT_LIMITS, Values, random_field, seeds
 from tests.support.lake import Lake, rows_of
 from tests.support.source_tables import data_files, delete_positions, iceberg_catalog, require_rows
@@ -78,6 +79,8 @@ def test_slices_give_the_columns_of_the_whole_struct(tmp_path, monkeypatch, seed
         [row for part in parts for row in part.to_pylist()], parts[0].schema
     )
     rules = "[defaults]\n" + r.choice(["", "", *TIGHT_LIMITS[:3], 'columns."s.f0".action = "json"'])
+    if not pa.types.is_struct(field.type) and r.random() < 0.5:
+        rules += '\ncolumns.s.action = "explode"'
     whole, sliced = Lake(tmp_path / "whole"), Lake(tmp_path / "sliced")
     whole.write(*parts)
     sliced.write(*parts)
@@ -117,6 +120,34 @@ def test_any_wrong_cell_is_found_whichever_slice_fills_its_struct(lake, monkeypa
             Output(lake).set(field.name, row, planted if cell is None else None)
             assert difference(lake)[0] == row
             output.restore()
+
+
+def test_a_wrong_cell_is_found_in_any_slice_of_a_child_table(lake, monkeypatch):
+    in_slices(lake, monkeypatch)
+    rules = 'defaults.columns.s.action = "explode"'
+    published(lake, IN_LISTS, toml=rules)
+    forget_state(lake)
+    output = Output(lake, "d__s")
+    assert output.table.num_columns > 7
+    for field in output.table.schema:
+        Output(lake, "d__s").set(field.name, 3, True if pa.types.is_boolean(field.type) else 9)
+        assert difference(lake, rules)[0] == 3
+        output.restore()
+
+
+def test_a_legacy_list_of_structs_stays_one_when_fields_are_left_out(lake, monkeypatch):
+    in_slices(lake, monkeypatch)
+    item = pa.field("element", pa.struct(dict.fromkeys("abcd", pa.int64())), nullable=False)
+    rows = [[{"a": 1, "b": None, "c": 3, "d": 4}] * 2, None, []]
+    source = lake.write(pa.table({"l": pa.array(rows, pa.list_(item))})) / "part-00000.parquet"
+    with footers.edited(source) as footer:
+        footers.remove(footer, "list")
+        footers.restyle(footer, "element", rename="entry", repetition=wire.REPEATED)
+        for chunk in footers.items(footers.items(footer, 4)[0], 1):
+            footers.items(chunk[3][1], 3)[1:3] = [b"entry"]
+    assert lake.migrate()["l_1_d"].to_pylist() == [4, None, None]
+    verdict = verdict_of(lake)
+    assert (verdict.status, verdict.substitutes) == ("verified", ()), verdict.message
 
 
 def test_a_field_with_two_spellings_stays_one_column(lake, monkeypatch):
