@@ -124,7 +124,7 @@ def test_an_outage_is_a_failure_and_no_reason_for_a_weaker_check(remote, monkeyp
             raise ConnectionResetError("reset by peer")
 
     add = NumberedFiles.add
-    monkeypatch.setattr(NumberedFiles, "add", lambda self, file, size: add(self, Down(), size))
+    monkeypatch.setattr(NumberedFiles, "add", lambda self, _, *rest: add(self, Down(), *rest))
     (verdict,) = verify(*remote)
     assert verdict.status == "failed"
     assert "storage failed: reset by peer" in verdict.message
