@@ -1,4 +1,4 @@
-"""Source files under a footer that names only some fields of one column's structs.
+"""Source files under a footer that names only some columns, and some fields of their structs.
 
 The conversion chooses such fields too. That is done anew here, so that a wrong choice would show.
 """
@@ -40,18 +40,18 @@ def needed_of(
     return replace(stored, children=tuple(needed))
 
 
-def with_only(files: Sequence[SizedFile], kept: Node) -> list[SizedFile]:
-    """The files with only one column, and of it only the fields that `kept` has."""
+def with_only(files: Sequence[SizedFile], columns: tuple[Node, ...]) -> list[SizedFile]:
+    """The files with only these columns, and of them only the fields that their nodes have."""
     footers = FooterReader()
-    root = Node("", "struct", (kept,))
+    root = Node("", "struct", columns)
 
     def pruned_file(file: SizedFile) -> SizedFile:
         footer = footers.read(file.location, file.size)
         elements, leaves = _pruned(footer.schema.stored, root)
         outline = wire.FileOutline(created_by=footer.decode(wire.FileHead).created_by)
         for group in row_groups_of(footer, leaves):
-            columns = [wire.ColumnOutline(chunk) for chunk in group.chunks]
-            outline.row_groups.append(wire.GroupOutline(columns, group.rows))
+            chunks = [wire.ColumnOutline(chunk) for chunk in group.chunks]
+            outline.row_groups.append(wire.GroupOutline(chunks, group.rows))
         schema = encode_schema(elements)
         return file._replace(footer=framed(schema + encode_after_schema(outline)))
 

@@ -93,11 +93,10 @@ def _rows_of_like_parts(
     files = [SizedFile(task.folder / part.path, part.size) for part in parts]
     shaper = Shaper(task.settings, parts[0].calendar)
     if task.sliced and positions:
-        (position,) = positions
-        kept = needed_of(in_file[position], targets[in_file[position].name], _fed_by)
-        files = with_only(files, kept)
-        in_file = (kept,)
-        positions = [0]
+        to_read = (in_file[position] for position in positions)
+        in_file = tuple(needed_of(field, targets[field.name], _fed_by) for field in to_read)
+        files = with_only(files, in_file)
+        positions = list(range(len(in_file)))
 
     def shaped(rows: range, arrays: list[pa.Array]) -> Columns:
         fields = [in_file[position] for position in positions]

@@ -66,12 +66,13 @@ def _live_rows(
     files = [SizedFile(task.folder / part.path, part.size)]
     shaper = Shaper(task.settings, part.calendar)
     if task.sliced and positions:
-        ((name, position),) = positions.items()
-        fields = [_slice_of(fields[0], task.fields[name])]
-        kept = needed_of(stored.children[position], fields[0], finder.fed_by)
-        files = with_only(files, kept)
-        stored = replace(stored, children=(kept,))
-        positions = {name: 0}
+        fields = [_slice_of(field, task.fields_to_read[field.name]) for field in fields]
+        by_position = {positions[field.name]: field for field in fields if field.name in positions}
+        in_file_order = sorted(by_position.items())
+        kept = (needed_of(stored.children[n], field, finder.fed_by) for n, field in in_file_order)
+        stored = replace(stored, children=tuple(kept))
+        files = with_only(files, stored.children)
+        positions = {field.name: number for number, (_, field) in enumerate(in_file_order)}
 
     def shaped(arrays: Columns, count: int) -> Columns:
         columns = dict.fromkeys(task.fields_to_read, pa.nulls(count))

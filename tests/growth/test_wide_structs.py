@@ -135,6 +135,28 @@ def test_a_wrong_cell_is_found_in_any_slice_of_a_child_table(lake, monkeypatch):
         output.restore()
 
 
+@pytest.mark.parametrize("is_table", [False, True])
+def test_carried_columns_are_read_beside_each_slice(lake, monkeypatch, is_table):
+    in_slices(lake, monkeypatch)
+    rules = 'defaults.columns.s = { action = "explode", carry = ["after", "before"] }'
+    rows = pa.table({"before": range(5), "s": IN_LISTS["s"], "after": list("abcde")})
+    if is_table:
+        with iceberg_catalog(lake.root) as catalog:
+            table = catalog.create_table("db.d", rows.schema, location=f"file://{lake.source}/d")
+            table.append(rows)
+            table.update_schema().move_first("after").commit()
+    else:
+        lake.write(rows)
+    lake.migrate(rules)
+    verdict = verdict_of(lake, rules)
+    assert (verdict.status, verdict.substitutes) == ("verified", ()), verdict.message
+    forget_state(lake)
+    output = Output(lake, "d__s")
+    (carried,) = (name for name in output.table.column_names if "after" in name)
+    output.set(carried, 2, "x")
+    assert difference(lake, rules)[:2] == (3, carried)
+
+
 def test_a_legacy_list_of_structs_stays_one_when_fields_are_left_out(lake, monkeypatch):
     in_slices(lake, monkeypatch)
     item = pa.field("element", pa.struct(dict.fromkeys("abcd", pa.int64())), nullable=False)
