@@ -97,7 +97,7 @@ def bare_values(values: Substrings, scalar: Scalar) -> Vector:
         return vec.fixed(is_true)
     if scalar.kind == "int":
         integers, is_integer = values.integers()
-        if is_integer.all() and (leaf := narrowed(integers, scalar)):
+        if is_integer.all() and (leaf := integers_as(integers, scalar)):
             return leaf
     texts = values.to_arrow()
     require(literals.is_number(scalar) or scalar.kind == "decimal")
@@ -105,7 +105,7 @@ def bare_values(values: Substrings, scalar: Scalar) -> Vector:
     return literals.from_text(texts, scalar)
 
 
-def narrowed(integers: Array, scalar: Scalar) -> Vector | None:
+def integers_as(integers: Array, scalar: Scalar) -> Vector | None:
     """Values of int64 as those of an integer type, or None if one does not fit."""
     data = integers.astype(vec.dtype_of(scalar), copy=False)
     return vec.fixed(data) if data is integers or np.array_equal(data, integers) else None

@@ -45,7 +45,7 @@ class JsonReader:
         objects = json_simple.parse_simple(texts)
         if objects is None or len(objects.integers) < len(objects.kinds):
             return None
-        values = json_leaves.narrowed(objects.integers, node.item.scalar)
+        values = json_leaves.integers_as(objects.integers, node.item.scalar)
         return values and objects.as_maps(values, node, codes_keys=not self._only_hashed)
 
     def runs(self, texts: pa.LargeBinaryArray, node: Node) -> Iterator[Vector]:

@@ -40,8 +40,3 @@ def match(kind: str, texts: pa.Array, pattern: str) -> pa.Array:
 def replace(kind: str, texts: pa.Array, old: str, new: str) -> pa.Array:
     """The texts with `new` for each `old`. `kind` is "substring" or "substring_regex"."""
     return call(f"replace_{kind}", texts, options=_compute.ReplaceSubstringOptions(old, new))
-
-
-def trimmed(texts: pa.Array) -> pa.Array:
-    """Each byte string less its first and last byte."""
-    return call("binary_slice", texts, options=_compute.SliceOptions(1, -1))
